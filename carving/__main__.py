@@ -1,0 +1,5 @@
+import sys
+
+from carving.cli import main
+
+sys.exit(main())

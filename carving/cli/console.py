@@ -1,0 +1,49 @@
+"""What every command shares: results go to stdout; progress, notes and errors go to stderr."""
+
+import logging
+import os
+import signal
+import sys
+from collections.abc import Callable, Sequence
+
+from tqdm import tqdm
+
+from carving.errors import CarveError
+
+
+class _AboveProgressBars(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tqdm.write(self.format(record), file=sys.stderr)
+
+
+def run_reporting_errors(command: Callable[[], None]) -> int:
+    """Runs a command and returns its exit status. A user's mistake is one message, never a traceback."""
+    log = logging.getLogger("carving")
+    log.handlers = [_AboveProgressBars()]
+    log.setLevel(logging.INFO)
+    usual_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        command()
+        sys.stdout.flush()
+    except CarveError as error:
+        log.error("error: %s", error)
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        log.error("error: %s", f"{error.filename}: {error.strerror}." if error.filename else error)
+    except KeyboardInterrupt:
+        log.error("Stopped. Run the same command again to go on.")
+        return 130
+    else:
+        return 0
+    finally:
+        signal.signal(signal.SIGTERM, usual_handler)
+    return 1
+
+
+def print_table(rows: Sequence[Sequence[object]]) -> None:
+    """The first column is set to the left, the others to the right."""
+    cells = [[str(cell) for cell in row] for row in rows]
+    first, *others = (max(map(len, column)) for column in zip(*cells, strict=True))
+    for name, *values in cells:
+        print("  ".join([name.ljust(first), *map(str.rjust, values, others)]))

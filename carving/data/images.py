@@ -1,0 +1,120 @@
+"""Image files to the pixels that a net sees. `prep` and `predict` both read through `load_image`."""
+
+import os
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+import cv2
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from carving.arrays import Pixels
+from carving.errors import CarveError
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+MAX_PIXELS = 120_000_000
+MAX_THREADS = 8  # each may hold one decoded photograph
+FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "GIF", "WEBP", "AVIF", "PPM")
+# HEIC and raw files cannot be read, but are listed so that they are reported and not passed over.
+SUFFIXES = frozenset(
+    f".{suffix}"
+    for family in (
+        "jpg jpeg jpe jfif png tif tiff bmp gif webp avif ppm pgm pnm",
+        "heic heif jxl jp2 dng cr2 nef arw",
+    )
+    for suffix in family.split()
+)
+
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS is checked instead
+
+
+class UnreadableImageError(CarveError):
+    def __init__(self, path: Path, cause: str) -> None:
+        super().__init__(f"{path}: {cause}")
+        self.cause = cause
+
+
+def load_image(path: Path, height: int, width: int) -> Pixels:
+    """(3, height, width) in BGR. The whole picture is squashed to fit, as Caffe's convert_imageset does."""
+    try:
+        with Image.open(path, formats=FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            ImageOps.exif_transpose(image, in_place=True)
+            rgb = np.asarray(_as_rgb(image))
+    except Image.DecompressionBombError:
+        raise UnreadableImageError(path, f"over the limit of {MAX_PIXELS // 10**6} megapixels") from None
+    except UnidentifiedImageError:
+        raise UnreadableImageError(path, f"not an image in a known format ({', '.join(FORMATS)})") from None
+    except Exception as error:  # decoders raise many kinds of error on a damaged file
+        raise UnreadableImageError(path, getattr(error, "strerror", None) or str(error)) from None
+    # One axis at a time: OpenCV's area averaging only applies when neither axis grows.
+    for size in ((width, rgb.shape[0]), (width, height)):
+        shrinks = size[0] * size[1] < rgb.shape[0] * rgb.shape[1]
+        rgb = cv2.resize(rgb, size, interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR)
+    return np.ascontiguousarray(rgb[:, :, ::-1].transpose(2, 0, 1))
+
+
+def _as_rgb(image: Image.Image) -> Image.Image:
+    if image.mode[0] in "IF":  # Pillow's own conversion would clip 16-bit grey to white
+        values = np.asarray(image)
+        if image.mode == "F" or values.min() < 0 or values.max() > 65535:
+            raise ValueError("its 32-bit pixels have no standard range; save it with 8 or 16 bits")
+        image = Image.fromarray(np.rint(values / 257).astype(np.uint8))
+    if image.has_transparency_data:  # what lies under a transparent pixel is arbitrary, so show white
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+def is_visible(name: str) -> bool:
+    """False for what operating systems and notebooks leave in folders."""
+    return not name.startswith(".") and name not in ("__MACOSX", "@eaDir")
+
+
+def find_images(folder: Path) -> list[Path]:
+    """The image files in a folder and below it, in order. Links are followed, each folder once."""
+    found: list[Path] = []
+    seen = set()
+    for parent, folders, files in os.walk(folder, onerror=_raise, followlinks=True):
+        real = os.path.realpath(parent)
+        if real in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(filter(is_visible, folders))
+        found += [Path(parent, name) for name in sorted(files) if is_visible(name) and has_image_suffix(name)]
+    return found
+
+
+def has_image_suffix(name: str) -> bool:
+    return Path(name).suffix.lower() in SUFFIXES
+
+
+def _raise(error: OSError) -> None:
+    raise error
+
+
+def read_in_parallel(read: Callable[[T], R], items: Iterable[T]) -> Iterator[R | UnreadableImageError]:
+    """`read` of each item in order, or its error. Threads run only a little ahead, which bounds memory."""
+
+    def attempt(item: T) -> R | UnreadableImageError:
+        try:
+            return read(item)
+        except UnreadableImageError as error:
+            return error
+
+    threads = min(os.cpu_count() or 1, MAX_THREADS)
+    pending: deque[Future[R | UnreadableImageError]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for item in items:
+            pending.append(pool.submit(attempt, item))
+            if len(pending) > 2 * threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()

@@ -1,0 +1,43 @@
+"""One split as the user names it: a folder with a sub-folder per attribute, or a table."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from carving.data.examples import Example, tidy
+from carving.data.images import find_images, has_image_suffix, is_visible
+from carving.data.tables import read_table
+from carving.errors import CarveError
+
+log = logging.getLogger(__name__)
+
+
+def read_source(path: Path, root: Path | None = None, names: Sequence[str] | None = None) -> list[Example]:
+    if not path.exists():
+        raise CarveError(f"{path} does not exist. Name a label table, or a folder of attribute folders.")
+    return _read_folder(path) if path.is_dir() else read_table(path, root, names)
+
+
+def _read_folder(folder: Path) -> list[Example]:
+    examples = []
+    loose = 0
+    for entry in sorted(folder.iterdir()):
+        if not is_visible(entry.name):
+            continue
+        if not entry.is_dir():
+            loose += has_image_suffix(entry.name)
+            continue
+        images = find_images(entry)
+        if not images:
+            log.warning("%s holds no images, so it is left out.", entry)
+        examples += [Example(image, (tidy(entry.name),)) for image in images]
+    if not examples:
+        raise CarveError(
+            f"{folder} has no sub-folder with images. Put each image in a sub-folder named after its "
+            "attribute, or name a label table instead."
+        )
+    if loose:
+        log.warning(
+            "%d images lie directly in %s and have no attribute, so they are left out.", loose, folder
+        )
+    return examples

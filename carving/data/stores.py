@@ -1,0 +1,126 @@
+"""The two stores that Caffe reads side by side: images in LMDB, labels in HDF5.
+
+Caffe pairs them by position and checks nothing. So each LMDB key records what its image was written with:
+
+    00000012_<digest of the pixels>_<checksum of the label row>
+
+The zero-padded row comes first because LMDB is read in bytewise key order.
+"""
+
+import hashlib
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+import h5py
+import lmdb
+import numpy as np
+
+from carving.arrays import Floats, Labels, Pixels
+from carving.errors import CarveError
+from carving.files import replacing
+from carving.formats.blobs import decode_datum, encode_datum
+
+LABEL_DATASET = "label"
+COMMIT_BYTES = 64 * 2**20  # LMDB holds uncommitted pages in memory
+
+# The lmdb package refuses to open one store twice in a process.
+_open_stores: WeakValueDictionary[tuple[int, int], lmdb.Environment] = WeakValueDictionary()
+
+
+def picture_digest(image: Pixels) -> str:
+    return hashlib.sha256(image.tobytes()).hexdigest()[:24]
+
+
+def label_checksum(row: Labels) -> str:
+    return f"{zlib.crc32(row.tobytes()):08x}"
+
+
+class ImageWriter:
+    def __init__(self, path: Path, max_rows: int, image_bytes: int) -> None:
+        room = 2 * max_rows * (image_bytes + 2**16) + 2**24  # address space; only what is written takes disk
+        self._store = lmdb.open(str(path), map_size=room, lock=False)
+        self._pending: list[tuple[bytes, bytes]] = []
+        self._rows = 0
+
+    def add(self, image: Pixels, digest: str, labels: Labels) -> None:
+        key = f"{self._rows:08d}_{digest}_{label_checksum(labels)}"
+        self._pending.append((key.encode(), encode_datum(image)))
+        self._rows += 1
+        if len(self._pending) * image.nbytes >= COMMIT_BYTES:
+            self.commit()
+
+    def commit(self) -> None:
+        try:
+            with self._store.begin(write=True) as transaction:
+                transaction.cursor().putmulti(self._pending, append=True)
+        except lmdb.Error as error:
+            raise CarveError(f"{self._store.path()} cannot be written: {error}. Is the disk full?") from None
+        self._pending.clear()
+
+    def close(self) -> None:
+        self._store.close()
+
+
+class ImageStore:
+    """The images of an LMDB, in Caffe's order."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        file = (path / "data.mdb").stat()
+        store = _open_stores.get((file.st_dev, file.st_ino))
+        if store is None:
+            try:
+                store = lmdb.open(str(path), readonly=True, lock=False)
+            except lmdb.Error as error:
+                raise CarveError(f"{error}. Run `carve prep` again, into a new folder.") from None
+            _open_stores[file.st_dev, file.st_ino] = store
+        # The file is mapped into memory, so reading past its end would kill the process.
+        if file.st_size < (store.info()["last_pgno"] + 1) * store.stat()["psize"]:
+            raise CarveError(f"{path} is cut short. Copy it again, or run `carve prep` into a new folder.")
+        self._store = store
+
+    def __len__(self) -> int:
+        return self._store.stat()["entries"]
+
+    def __iter__(self) -> Iterator[Pixels]:
+        with self._store.begin() as transaction:
+            for content in transaction.cursor().iternext(keys=False):
+                yield decode_datum(bytes(content))
+
+    def keys(self) -> list[str]:
+        with self._store.begin() as transaction:
+            return [
+                bytes(key).decode(errors="replace") for key in transaction.cursor().iternext(values=False)
+            ]
+
+    def digests(self) -> list[str]:
+        """Each row's `picture_digest`."""
+        return [key.split("_")[1] for key in self.keys()]
+
+
+def write_labels(path: Path, values: Floats | Labels, dataset: str = LABEL_DATASET) -> None:
+    """As float32 and uncompressed, which every build of Caffe reads. `dataset` is the layer's top."""
+    with replacing(path) as partial, h5py.File(partial, "w") as file:
+        file.create_dataset(dataset, data=values.astype(np.float32), track_times=False)
+
+
+def read_labels(path: Path, dataset: str = LABEL_DATASET) -> Floats:
+    try:
+        with h5py.File(path, "r") as file:
+            return np.asarray(file[dataset])
+    except (OSError, KeyError):
+        raise CarveError(
+            f"{path} is missing, or is not an HDF5 file with a {dataset!r} dataset. Restore it from a copy."
+        ) from None
+
+
+def find_mispairing(keys: list[str], labels: Labels) -> str | None:
+    """Why these images and labels do not belong together, row for row; None if they do."""
+    if len(keys) != len(labels):
+        return f"there are {len(keys)} images and {len(labels)} label rows"
+    for row, key in enumerate(keys):
+        if not (key.startswith(f"{row:08d}_") and key.endswith(label_checksum(labels[row]))):
+            return f"row {row} has other labels than its image was stored with"
+    return None

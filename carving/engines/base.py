@@ -1,0 +1,88 @@
+"""The interface between the toolkit and whatever runs a net."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from carving.arrays import Floats, Pixels
+from carving.errors import CarveError
+from carving.formats.caffe_pb2 import NetParameter, SolverParameter
+from carving.formats.snapshots import Snapshot
+
+
+class EngineError(CarveError):
+    """The engine could not build or run a net. The caller knows which file the user should look at."""
+
+
+class DivergedError(EngineError):
+    def __init__(self, iteration: int, layer: str) -> None:
+        super().__init__(
+            f"Training diverged at iteration {iteration}: layer {layer!r} is the first with NaN or infinity."
+        )
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Training from one snapshot to the next. Both data layers start at row 0."""
+
+    solver: SolverParameter  # its paths are relative to the snapshots' folder
+    start: Snapshot | None  # None: from the fillers
+    end: Snapshot
+
+    @property
+    def iterations(self) -> range:
+        return range(self.start.iteration if self.start else 0, self.end.iteration)
+
+
+@dataclass(frozen=True)
+class Model:
+    """A deploy net with its weights. Its input is (centre crop - mean) * scale."""
+
+    net: NetParameter  # begins with an Input layer
+    weights: Path
+    mean: Floats  # (channels, height, width) as large as the input, or (channels, 1, 1)
+    scale: float
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """(batch, channels, height, width)"""
+        return tuple(self.net.layer[0].input_param.shape[0].dim)
+
+    def batches(self, images: Iterable[Pixels]) -> Iterator[Pixels]:
+        """Centre crops, a batch at a time. The last batch may be short, so each image occurs once."""
+        batch_size, _, height, width = self.input_shape
+        crops = (centre_crop(image, height, width) for image in images)
+        while batch := list(islice(crops, batch_size)):
+            yield np.stack(batch)
+
+
+def centre_crop(image: np.ndarray, height: int, width: int) -> np.ndarray:
+    """As Caffe's TEST phase crops: an odd margin leaves its extra pixel at the bottom and right."""
+    top, left = (image.shape[-2] - height) // 2, (image.shape[-1] - width) // 2
+    return image[..., top : top + height, left : left + width]
+
+
+class Engine(ABC):
+    description: str  # such as "Caffe 1.0.0 on the CPU"
+
+    @abstractmethod
+    def train(self, stage: Stage, on_step: Callable[[float], None]) -> None:
+        """Runs the stage, reports each iteration's loss, and writes the snapshot `stage.end`."""
+
+    @abstractmethod
+    def forward(self, model: Model, images: Iterable[Pixels], blobs: Sequence[str]) -> Iterator[Floats]:
+        """For each batch (images, channels): the spatial means of the named blobs, side by side."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

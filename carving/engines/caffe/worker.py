@@ -1,0 +1,139 @@
+"""The only code that imports caffe. It runs under Caffe's interpreter, so it stays valid Python 3.6.
+
+A message, in either direction, is one line of JSON followed by the raw bytes of the arrays that it lists.
+A request names a method of `Worker`. The worker ends when its input does, so it never outlives its parent.
+"""
+
+import json
+import os
+import resource
+import signal
+import sys
+from typing import IO, Any, Dict, List, Optional, Tuple
+
+import numpy as np
+
+Message = Dict[str, Any]
+
+
+def send(stream: IO[bytes], message: Message) -> None:
+    arrays = {key: value for key, value in message.items() if isinstance(value, np.ndarray)}
+    header = {
+        "values": {key: value for key, value in message.items() if key not in arrays},
+        "arrays": [[key, array.dtype.str, array.shape] for key, array in arrays.items()],
+    }
+    stream.write(json.dumps(header).encode() + b"\n")
+    for array in arrays.values():
+        stream.write(array.tobytes())
+    stream.flush()
+
+
+def receive(stream: IO[bytes]) -> Message:
+    line = stream.readline()
+    if not line.endswith(b"\n"):
+        raise EOFError
+    header = json.loads(line.decode())
+    message: Message = header["values"]
+    for key, dtype, shape in header["arrays"]:
+        size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+        content = stream.read(size)
+        if len(content) < size:
+            raise EOFError
+        message[key] = np.frombuffer(content, dtype).reshape(shape)
+    return message
+
+
+class Worker:
+    """Holds a solver or a net, never both, so that a GPU needs memory for only one."""
+
+    def __init__(self) -> None:
+        import caffe
+
+        self.caffe = caffe
+        self.solver: Any = None
+        self.net: Any = None
+
+    def start(self, gpu: bool) -> Message:
+        if gpu:
+            self.caffe.set_device(0)  # aborts on a CPU-only build, or without a card
+            self.caffe.set_mode_gpu()
+        else:
+            self.caffe.set_mode_cpu()
+        return {"version": getattr(self.caffe, "__version__", "(unknown version)")}
+
+    def open_solver(self, folder: str, solver: str, state: Optional[str]) -> Message:
+        self.solver = self.net = None
+        os.chdir(folder)
+        self.solver = self.caffe.get_solver(solver)
+        if state:
+            self.solver.restore(state)
+        return {}
+
+    def step(self) -> Message:
+        self.solver.step(1)
+        net = self.solver.net
+        losses = [(name, weight) for name, weight in net.blob_loss_weights.items() if weight]
+        loss = float(sum(weight * net.blobs[name].data.sum() for name, weight in losses))
+        # On a GPU the softmax loss stays finite on NaN logits, so look at the last layer's input too.
+        logits = net.blobs[net.bottom_names[list(net._layer_names)[-1]][0]].data
+        if np.isfinite(loss) and np.isfinite(logits).all():
+            return {"loss": loss}
+        return {"diverged_in": first_broken_layer(net)}
+
+    def snapshot(self) -> Message:
+        for name, blobs in self.solver.net.params.items():  # the last update has not shown in a loss yet
+            if not all(np.isfinite(blob.data).all() for blob in blobs):
+                return {"diverged_in": name}
+        self.solver.snapshot()
+        self.solver = None
+        return {}
+
+    def open_net(self, net: str, weights: str, mean: np.ndarray, scale: float, blobs: List[str]) -> Message:
+        self.solver = self.net = None
+        self.net = self.caffe.Net(net, self.caffe.TEST)
+        self.net.copy_from(weights)
+        self.mean, self.scale, self.blobs = mean, np.float32(scale), blobs
+        return {}
+
+    def forward(self, images: np.ndarray) -> Message:
+        data = self.net.blobs[self.net.inputs[0]]
+        data.reshape(*images.shape)
+        data.data[...] = (images - self.mean) * self.scale
+        layers = list(self.net._layer_names)
+        last = [name for name in layers if set(self.net.top_names[name]) & set(self.blobs)][-1]
+        self.net.forward(end=last)
+        outputs = [self.net.blobs[name].data for name in self.blobs]
+        means = [output.reshape(len(images), output.shape[1], -1).mean(axis=2) for output in outputs]
+        return {"means": np.concatenate(means, axis=1)}
+
+
+def first_broken_layer(net: Any) -> str:
+    names: List[str] = list(net._layer_names)
+    for name in names:
+        if not all(np.isfinite(net.blobs[top].data).all() for top in net.top_names[name]):
+            return name
+    return names[-1]
+
+
+def take_over_streams() -> Tuple[IO[bytes], IO[bytes]]:
+    """Keeps the real stdout for replies. Whatever Caffe or a Python layer prints goes to the log."""
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    return sys.stdin.buffer, replies
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # an abort is Caffe's way to report an error
+    requests, replies = take_over_streams()
+    worker = Worker()
+    while True:
+        try:
+            request = receive(requests)
+        except EOFError:
+            return
+        send(replies, getattr(worker, request.pop("method"))(**request))
+
+
+if __name__ == "__main__":
+    main()

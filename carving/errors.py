@@ -1,0 +1,11 @@
+"""The error that users see."""
+
+from collections.abc import Iterable
+
+
+class CarveError(Exception):
+    """A problem that the user can mend. The message names the file, the cause and what to do."""
+
+
+def indented(lines: Iterable[object]) -> str:
+    return "\n".join(f"  {line}" for line in lines)

@@ -1,0 +1,122 @@
+"""Reading and writing files so that a crash never leaves half of one."""
+
+import csv
+import fcntl
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import charset_normalizer
+import msgspec
+
+from carving.errors import CarveError
+
+T = TypeVar("T")
+
+LOCK_NAME = ".lock"
+MAX_TEXT_BYTES = 256 * 2**20
+FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def read_text(path: Path) -> str:
+    """A text file that a person may have saved: UTF-8, or the UTF-16 and Western encodings of Windows."""
+    if path.stat().st_size > MAX_TEXT_BYTES:
+        raise CarveError(f"{path} is over the limit of {MAX_TEXT_BYTES >> 20} MB for a text file.")
+    encodings = ["utf_8", "utf_16", "cp1252"]
+    text = charset_normalizer.from_path(path, cp_isolation=encodings, threshold=10).best()
+    if text is None or "\0" in str(text):
+        raise CarveError(
+            f"{path} is not a text file. Save it as text in UTF-8 (in a spreadsheet: CSV UTF-8)."
+        )
+    return str(text)
+
+
+def move_into_place(finished: Path, path: Path) -> None:
+    """Renames a file once its bytes are on the disk."""
+    with finished.open("rb") as file:
+        os.fsync(file.fileno())
+    finished.replace(path)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a temporary name, which becomes `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = partial_name(path)
+    try:
+        yield partial
+        move_into_place(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def partial_name(path: Path) -> Path:
+    return path.with_name(f".{path.name}.partial")
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(content)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode())
+
+
+def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
+    with (
+        replacing(path) as partial,
+        partial.open("w", newline="", encoding="utf-8", errors="surrogateescape") as file,
+    ):
+        csv.writer(file, lineterminator="\n").writerows(map(_inert, row) for row in rows)
+
+
+def _inert(cell: object) -> object:
+    """A leading apostrophe keeps a spreadsheet from running a name as a formula."""
+    is_formula = isinstance(cell, str | Path) and str(cell).startswith(FORMULA_STARTS)
+    return f"'{cell}" if is_formula else cell
+
+
+def original_cell(cell: str) -> str:
+    """Undoes what `write_csv` does to a name that looks like a formula."""
+    return cell[1:] if cell.startswith("'") and cell[1:].startswith(FORMULA_STARTS) else cell
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keeps other commands out of `folder`. The system releases the lock however this process ends."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / LOCK_NAME).open("w") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise CarveError(f"Another command is working in {folder}. Wait for it, or stop it.") from None
+        yield
+
+
+@dataclass(frozen=True)
+class _Versioned:
+    format_version: int
+
+
+def read_manifest(path: Path, schema: type[T], newest_version: int) -> T:
+    """The JSON file that describes a data or run folder."""
+    content = path.read_bytes()
+    try:
+        version = msgspec.json.decode(content, type=_Versioned).format_version
+        if version > newest_version:
+            raise CarveError(
+                f"{path} has format version {version}, and this release reads up to {newest_version}. "
+                "Upgrade deep-carving."
+            )
+        return msgspec.json.decode(content, type=schema)
+    except msgspec.DecodeError as error:
+        raise CarveError(f"{path} is damaged: {error}. Restore it, or make the folder again.") from None
+
+
+def to_json(value: object) -> str:
+    """Dataclasses become objects, and NaN becomes null."""
+    return msgspec.json.format(msgspec.json.encode(value)).decode() + "\n"

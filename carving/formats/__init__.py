@@ -1,0 +1,1 @@
+"""Caffe's files: the schema, prototxt, blobs and snapshots. Nothing here needs Caffe itself."""

@@ -1,0 +1,50 @@
+"""Arrays in Caffe's binary messages: BlobProto for means, Datum for stored images."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from carving.arrays import Floats, Pixels
+from carving.errors import CarveError
+from carving.files import write_bytes
+from carving.formats.caffe_pb2 import BlobProto, Datum
+
+
+def blob_shape(blob: BlobProto) -> tuple[int, ...]:
+    if any(blob.HasField(field) for field in ("num", "channels", "height", "width")):
+        return (blob.num, blob.channels, blob.height, blob.width)
+    return tuple(blob.shape.dim)
+
+
+def blob_to_array(blob: BlobProto) -> Floats:
+    return np.array(blob.double_data or blob.data, dtype=np.float32).reshape(blob_shape(blob))
+
+
+def read_mean(path: Path) -> Floats:
+    """A mean.binaryproto as (channels, height, width)."""
+    try:
+        mean = blob_to_array(BlobProto.FromString(path.read_bytes()))
+    except (DecodeError, ValueError):
+        mean = np.empty(0)
+    if mean.ndim < 3 or not mean.size or math.prod(mean.shape[:-3]) != 1:
+        raise CarveError(f"{path} is not a whole mean image in Caffe's binaryproto format. Fetch it again.")
+    return mean.reshape(mean.shape[-3:])
+
+
+def write_mean(path: Path, mean: Floats) -> None:
+    """In the four legacy dimension fields, as compute_image_mean writes it."""
+    channels, height, width = mean.shape
+    blob = BlobProto(num=1, channels=channels, height=height, width=width, data=mean.ravel().tolist())
+    write_bytes(path, blob.SerializeToString())
+
+
+def encode_datum(image: Pixels) -> bytes:
+    channels, height, width = image.shape
+    return Datum(channels=channels, height=height, width=width, data=image.tobytes()).SerializeToString()
+
+
+def decode_datum(content: bytes) -> Pixels:
+    datum = Datum.FromString(content)
+    return np.frombuffer(datum.data, np.uint8).reshape(datum.channels, datum.height, datum.width)

@@ -1,0 +1,47 @@
+"""Nets and solvers as text."""
+
+from pathlib import Path
+from typing import TypeVar
+
+from google.protobuf import text_format
+from google.protobuf.message import Message
+
+from carving.errors import CarveError
+from carving.files import read_text, write_text
+from carving.formats.caffe_pb2 import NetParameter, SolverParameter
+
+M = TypeVar("M", bound=Message)
+
+
+def read_net(path: Path) -> NetParameter:
+    return _parse(path, NetParameter())
+
+
+def read_solver(path: Path) -> SolverParameter:
+    return _parse(path, SolverParameter())
+
+
+def as_text(message: Message) -> str:
+    return text_format.MessageToString(message, as_utf8=True)
+
+
+def write_prototxt(path: Path, message: Message) -> None:
+    write_text(path, as_text(message))
+
+
+def copy_of(message: M) -> M:
+    copy = type(message)()
+    copy.CopyFrom(message)
+    return copy
+
+
+def _parse(path: Path, message: M) -> M:
+    try:
+        return text_format.Parse("\n".join(read_text(path).splitlines()), message)
+    except text_format.ParseError as error:
+        place = f", line {error.GetLine()}" if error.GetLine() else ""
+        cause = str(error).split(" : ", 1)[-1].rstrip(".")
+        advice = "Correct that line."
+        if "has no field named" in cause:
+            advice = "Check the spelling. For a field of your own Caffe fork, run tools/generate_schema.py."
+        raise CarveError(f"{path}{place}: {cause}. {advice}") from None

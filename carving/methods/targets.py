@@ -1,0 +1,20 @@
+"""What a net is trained on before any carving."""
+
+import numpy as np
+
+from carving.arrays import Floats, Labels
+
+PRESENT = 0.95
+UNKNOWN = 0.05
+
+
+def soft_targets(given: Labels) -> Floats:
+    """(rows, attributes), for the sigmoid loss: the paper's p_r in equation 3."""
+    return np.where(given, PRESENT, UNKNOWN).astype(np.float32)
+
+
+def class_indices(given: Labels) -> Floats:
+    """(rows,), for the softmax loss. It takes one label, so a row with several gets one at random."""
+    lots = np.random.default_rng(0).random(given.shape)
+    indices: Floats = np.where(given, lots, -1).argmax(axis=1).astype(np.float32)
+    return indices

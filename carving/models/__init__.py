@@ -1,0 +1,1 @@
+"""Taggers: trained models that turn images into one score per attribute."""

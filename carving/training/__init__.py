@@ -1,0 +1,1 @@
+"""Training in stages, and the run folder that records it."""

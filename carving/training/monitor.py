@@ -1,0 +1,77 @@
+"""What the user sees of a run: a progress bar, and a line per stage and round that also goes to train.log."""
+
+import logging
+import time
+from typing import Self
+
+from tqdm import tqdm
+
+from carving.arrays import Floats
+from carving.methods import SOFTMAX
+from carving.progress import progress_bar
+from carving.training.launch import Job, Launch
+from carving.training.run_folder import LOG, StageRecord
+from carving.training.schedule import PlannedStage
+
+log = logging.getLogger(__name__)
+
+
+class Monitor:
+    def __init__(self, job: Job, launch: Launch, engine: str) -> None:
+        self._run, self._epochs = launch.run, job.settings.epochs
+        done = launch.run.record.stages
+        self._first_iteration = done[-1].iteration if done else 0
+        self._val_rank = f", val rank {done[-1].val_rank:.2f}" if done else ""
+        self._started = time.monotonic()
+        if launch.stages:
+            self._announce(job, launch, engine)
+        else:
+            log.info("%s has already finished its %d epochs.", self._run.path, self._epochs)
+        self._bar = progress_bar("Training", self._run.record.max_iter, "iterations", self._first_iteration)
+
+    def _announce(self, job: Job, launch: Launch, engine: str) -> None:
+        rows, attributes = job.train.labels.shape
+        self._say(
+            f"Training {job.settings.net} with method {job.settings.method} on {engine}: {rows} rows, "
+            f"{attributes} attributes, {self._epochs} epochs, seed {job.settings.seed}."
+        )
+        if job.method.relabel:
+            self._say(
+                f"Carving {', '.join(launch.wiring.conv_blobs())} every {job.settings.carve_every} epochs "
+                f"from epoch {job.settings.carve_start}, with gamma {job.settings.gamma}."
+            )
+        several = int((job.train.labels.sum(axis=1) > 1).sum())
+        if several and job.method.loss is SOFTMAX:
+            self._say(f"Softmax takes one label per row, so {several} rows with several get one at random.")
+        if self._run.record.stages:
+            self._say(f"Resuming after epoch {self._run.record.stages[-1].epoch}.")
+
+    def step_finished(self, stage: PlannedStage, loss: float) -> None:
+        self._bar.set_postfix_str(f"to epoch {stage.epoch}, loss {loss:.3f}{self._val_rank}", refresh=False)
+        self._bar.update()
+
+    def round_finished(self, number: int, maps: int, unknown_targets: Floats) -> None:
+        spread = (
+            f"{unknown_targets.mean():.3f} +- {unknown_targets.std():.3f}" if unknown_targets.size else "none"
+        )
+        self._say(f"Round {number}: carved {maps} feature maps; pseudo-labels {spread}")
+
+    def stage_finished(self, stage: StageRecord) -> None:
+        self._val_rank = f", val rank {stage.val_rank:.2f}"
+        per_iteration = (time.monotonic() - self._started) / (stage.iteration - self._first_iteration)
+        left = tqdm.format_interval(per_iteration * (self._run.record.max_iter - stage.iteration))
+        self._say(
+            f"Epoch {stage.epoch:{len(str(self._epochs))}d}/{self._epochs}  loss {stage.loss:.3f}  "
+            f"val rank {stage.val_rank:.2f}  {left} left"
+        )
+
+    def _say(self, line: str) -> None:
+        log.info("%s", line)
+        with (self._run.path / LOG).open("a", encoding="utf-8") as file:
+            file.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')}  {line}\n")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bar.close()

@@ -1,0 +1,83 @@
+"""Fills in the user's net: the paths, the number of outputs and the loss. Nothing else changes."""
+
+from pathlib import Path
+
+from carving.data.folder import IMAGES, MEAN
+from carving.formats.caffe_pb2 import TEST, TRAIN, DataParameter, LayerParameter, NetParameter
+from carving.formats.prototxt import copy_of
+from carving.methods import SOFTMAX, Loss
+from carving.training.wiring import PHASES, Wiring
+
+SPLIT_OF_PHASE = {TRAIN: "train", TEST: "val"}
+
+
+def label_list(split: str) -> str:
+    """The file that tells Caffe where a split's HDF5 targets are."""
+    return f"{split}_labels.txt"
+
+
+def resolve_net(template: Wiring, loss: Loss, outputs: int, data: Path) -> NetParameter:
+    """`data` is the data folder, as seen from the run folder."""
+    wiring = Wiring(_with_label_layers(template), template.source)
+    for phase, split in SPLIT_OF_PHASE.items():
+        images, labels = wiring.images[phase], wiring.labels[phase]
+        assert labels
+        images.data_param.source = str(data / split / IMAGES)
+        images.data_param.backend = DataParameter.LMDB
+        if images.transform_param.HasField("mean_file"):
+            images.transform_param.mean_file = MEAN
+        labels.hdf5_data_param.source = label_list(split)
+        labels.hdf5_data_param.batch_size = wiring.batch_size(phase)
+        for layer in wiring.losses[phase]:
+            layer.type = loss.layer_type
+    for head in wiring.heads:
+        (
+            head.convolution_param if head.type == "Convolution" else head.inner_product_param
+        ).num_output = outputs
+    if loss is not SOFTMAX:  # Accuracy reads a class number, and aborts on a vector of labels
+        for layer in [layer for layer in wiring.net.layer if layer.type == "Accuracy"]:
+            wiring.net.layer.remove(layer)
+    return wiring.net
+
+
+def _with_label_layers(template: Wiring) -> NetParameter:
+    """A Datum holds one integer label, so a stock net's labels move to an HDF5Data layer."""
+    net = copy_of(template.net)
+    for phase in PHASES:
+        if template.labels[phase] is None:
+            position = list(net.layer).index(template.images[phase])
+            images = net.layer[position]
+            del images.top[1:]
+            labels = LayerParameter(name=template.label_blob, type="HDF5Data", top=[template.label_blob])
+            labels.include.add(phase=phase)
+            net.layer.insert(position + 1, labels)
+    return net
+
+
+def deploy_net(resolved: Wiring, loss: Loss, crop: int) -> NetParameter:
+    """The TEST phase from an Input layer to scores, without whatever depends on the labels."""
+    images = resolved.images[TEST]
+    net = NetParameter(name=resolved.net.name)
+    entry = net.layer.add(name=images.name, type="Input", top=images.top[:1])
+    entry.input_param.shape.add(dim=[resolved.batch_size(TEST), 3, crop, crop])
+    needs_labels = {resolved.label_blob}
+    for layer in resolved.layers[TEST]:
+        if not needs_labels.isdisjoint([*layer.bottom, *layer.top]):
+            needs_labels.update(layer.top)
+        elif layer.type != "Data":
+            net.layer.append(_for_inference(layer))
+    name = "prob"
+    while any(name == layer.name or name in layer.top for layer in net.layer):
+        name += "_"
+    net.layer.add(name=name, type=loss.score_type, bottom=resolved.losses[TEST][-1].bottom[:1], top=[name])
+    return net
+
+
+def _for_inference(layer: LayerParameter) -> LayerParameter:
+    layer = copy_of(layer)
+    del layer.include[:], layer.exclude[:]
+    for field in ("convolution_param", "inner_product_param"):
+        if layer.HasField(field):  # drawing 60 million random weights takes longer than loading them
+            getattr(layer, field).ClearField("weight_filler")
+            getattr(layer, field).ClearField("bias_filler")
+    return layer

@@ -1,0 +1,58 @@
+"""Fills in the user's solver: the paths, the seed and the schedule. What the user wrote wins."""
+
+import numpy as np
+
+from carving.errors import CarveError
+from carving.formats.caffe_pb2 import SolverParameter
+from carving.formats.prototxt import copy_of
+from carving.training.net_folder import SOLVER, TRAIN_VAL, NetFolder
+
+# Stock `caffe train` gets a prefix of its own, so that it cannot overwrite the run's snapshots.
+STOCK_PREFIX = "caffe_train"
+UNSUPPORTED_FIELDS = ("net_param", "train_net", "train_net_param", "test_net", "test_net_param")
+UNSUPPORTED_FIELDS += ("train_state", "test_state")
+
+
+def check_solver(net: NetFolder) -> None:
+    written = {field.name for field, _ in net.solver.ListFields()}
+    for field in UNSUPPORTED_FIELDS:
+        if field in written:
+            raise CarveError(
+                f"{net.path / SOLVER} sets {field}, but the net and its phases come from {TRAIN_VAL} alone. "
+                "Delete that field."
+            )
+    for field, example in (("base_lr", "0.01"), ("lr_policy", '"multistep"')):
+        if field not in written:
+            raise CarveError(f"{net.path / SOLVER} has no {field}. Add a line such as `{field}: {example}`.")
+
+
+def resolve_solver(
+    net: NetFolder, seed: int, max_iter: int, rate_horizon: int, stage_iterations: int, val_batches: int
+) -> SolverParameter:
+    """The whole run as one solver. Rate steps are shares of `rate_horizon` iterations."""
+    solver = copy_of(net.solver)
+    solver.net, solver.snapshot_prefix = TRAIN_VAL, STOCK_PREFIX
+    solver.max_iter, solver.random_seed = max_iter, seed
+    solver.ClearField("solver_mode")  # without it, each build of Caffe takes the best device that it has
+
+    steps = sorted({max(1, round(share * rate_horizon)) for share in net.defaults.rate_steps})
+    if solver.lr_policy == "multistep" and not solver.stepvalue:
+        solver.stepvalue.extend(steps)
+    if solver.lr_policy == "step" and not solver.stepsize:
+        solver.stepsize = min(steps, default=rate_horizon)
+
+    if not solver.test_iter:
+        solver.test_iter.append(val_batches)
+    solver.test_interval = solver.test_interval or stage_iterations
+    return solver
+
+
+def stage_solver(solver: SolverParameter, stage_number: int, snapshot_prefix: str) -> SolverParameter:
+    """The solver for one stage. The driver does the scoring, logging and snapshots itself."""
+    solver = copy_of(solver)
+    for field in ("test_iter", "test_interval", "display", "snapshot", "snapshot_format", "snapshot_diff"):
+        solver.ClearField(field)
+    solver.snapshot_prefix = snapshot_prefix
+    # With one seed for all stages, each would replay the crops, mirrors and dropout masks of the first.
+    solver.random_seed = int(np.random.SeedSequence([solver.random_seed, stage_number]).generate_state(1)[0])
+    return solver
