@@ -42,8 +42,7 @@ def fetch(sun_dir: Path, url: str) -> None:
 
 def read_matrix(path: Path, key: str) -> np.ndarray:
     try:
-        with path.open("rb") as file:
-            return np.asarray(scipy.io.loadmat(file, squeeze_me=True)[key])
+        return np.asarray(scipy.io.loadmat(str(path), squeeze_me=True)[key])
     except (MatReadError, KeyError, ValueError, OSError) as error:
         raise CarveError(
             f"{path} does not hold SUN's {key!r} ({error}). Unpack SUNAttributeDB again."

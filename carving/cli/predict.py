@@ -8,7 +8,7 @@ import numpy as np
 from carving.cli.options import add_engine_option
 from carving.data.images import find_images
 from carving.engines import open_engine
-from carving.errors import CarveError, indented
+from carving.errors import CarveError, counted, indented
 from carving.files import write_csv
 from carving.training.run_folder import RunFolder
 
@@ -41,9 +41,9 @@ def run(arguments: argparse.Namespace) -> None:
     elif read:
         rows = ((path, *row) for path, row in zip(read, scores, strict=True))
         write_csv(arguments.csv, [("image", *tagger.attributes), *rows])
-        print(f"Wrote the scores of {len(read)} images to {arguments.csv}")
+        print(f"Wrote the scores of {counted(len(read), 'image')} to {arguments.csv}")
     if errors:
-        raise CarveError(f"{len(errors)} images cannot be read, and have no scores:\n{indented(errors)}")
+        raise CarveError(f"{counted(len(errors), 'image')} cannot be read or scored:\n{indented(errors)}")
 
 
 def _image_files(named: list[Path]) -> list[Path]:

@@ -43,7 +43,8 @@ class UnreadableImageError(CarveError):
 def load_image(path: Path, height: int, width: int) -> Pixels:
     """(3, height, width) in BGR. The whole picture is squashed to fit, as Caffe's convert_imageset does."""
     try:
-        with Image.open(path, formats=FORMATS) as image:
+        # Given a path, Pillow maps an uncompressed TIFF into memory, and garbles it if it is rotated.
+        with path.open("rb") as file, Image.open(file, formats=FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             ImageOps.exif_transpose(image, in_place=True)

@@ -17,7 +17,7 @@ from carving.data.folder import DataFolder, DataRecord, SplitRecord
 from carving.data.images import UnreadableImageError, load_image, read_in_parallel
 from carving.data.splits import Row, arrange
 from carving.data.stores import ImageStore, ImageWriter, picture_digest, write_labels
-from carving.errors import CarveError, indented
+from carving.errors import CarveError, counted, indented
 from carving.files import LOCK_NAME, locked, partial_name, to_json, write_csv, write_text
 from carving.formats.blobs import write_mean
 from carving.progress import progress_bar
@@ -82,8 +82,8 @@ def _attribute_names(examples: dict[str, list[Example]]) -> list[str]:
     if not 2 <= len(groups) <= MAX_ATTRIBUTES:
         some = ", ".join(repr(group[0]) for group in groups[:3]) or "none"
         raise CarveError(
-            f"The labels name {len(groups)} attributes ({some}), and a data set needs 2 to {MAX_ATTRIBUTES}. "
-            "Check that the sub-folders, or the table's labels, are the attributes."
+            f"The labels name {counted(len(groups), 'attribute')} ({some}), and a data set needs 2 to "
+            f"{MAX_ATTRIBUTES}. Check that the sub-folders, or the table's labels, are the attributes."
         )
     for name, *others in groups:
         if others:
@@ -105,7 +105,8 @@ class _Problems:
     def report(self, skip: bool) -> None:
         if not self._causes:
             return
-        listing = f"{len(self._causes)} images cannot be read:\n{indented(sorted(self._causes.values()))}"
+        causes = sorted(self._causes.values())
+        listing = f"{counted(len(causes), 'image')} cannot be read:\n{indented(causes)}"
         if not skip:
             raise CarveError(
                 f"{listing}\nMend or remove them, or leave them out with --skip-unreadable. "
@@ -225,8 +226,8 @@ class _FolderWriter:
                 for name, image, other_name, other in self._removed[:10]
             ]
             log.warning(
-                "%d duplicate pictures were removed, so that none is in two splits (all are in %s):\n%s",
-                len(self._removed),
+                "Removed %s, so that no picture is in two splits (%s has the list):\n%s",
+                counted(len(self._removed), "duplicate"),
                 out / REMOVED,
                 indented(shown),
             )

@@ -7,7 +7,7 @@ from pathlib import Path
 from carving.data.examples import Example, tidy
 from carving.data.images import find_images, has_image_suffix, is_visible
 from carving.data.tables import read_table
-from carving.errors import CarveError
+from carving.errors import CarveError, counted
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,5 @@ def _read_folder(folder: Path) -> list[Example]:
             "attribute, or name a label table instead."
         )
     if loose:
-        log.warning(
-            "%d images lie directly in %s and have no attribute, so they are left out.", loose, folder
-        )
+        log.warning("Left out, for lying in no attribute folder: %s in %s.", counted(loose, "image"), folder)
     return examples

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from carving.errors import CarveError
+from carving.errors import CarveError, counted
 
 log = logging.getLogger(__name__)
 
@@ -46,9 +46,8 @@ def _labelled(name: str, rows: list[Row]) -> list[Row]:
     unlabelled = [row for row in rows if not row.attributes]
     if unlabelled:
         log.warning(
-            "%d %s images have no label and are left out, such as %s.",
-            len(unlabelled),
-            name,
+            "Left out, for having no label: %s, such as %s.",
+            counted(len(unlabelled), f"{name} image"),
             unlabelled[0].image,
         )
     return [row for row in rows if row.attributes]
@@ -58,9 +57,8 @@ def _once_each(name: str, rows: list[Row]) -> list[Row]:
     merged = merge_copies(rows)
     if len(merged) < len(rows):
         log.info(
-            "%d %s rows repeat an image. Each image counts once, with all its labels.",
-            len(rows) - len(merged),
-            name,
+            "Merged %s: each image counts once, with all its labels.",
+            counted(len(rows) - len(merged), f"repeated {name} row"),
         )
     return merged
 

@@ -84,7 +84,10 @@ def _split(text: str, separator: str) -> Iterator[Line]:
 
 
 def _image_column(header: Line) -> int | None:
-    return next((i for i, cell in enumerate(header.cells) if IMAGE_HEADER.fullmatch(name_key(cell))), None)
+    """Of several candidates, such as `image_id` and `path`, the first that is not an id."""
+    keys = [name_key(cell) for cell in header.cells]
+    candidates = [column for column, key in enumerate(keys) if IMAGE_HEADER.fullmatch(key)]
+    return min(candidates, key=lambda column: keys[column].endswith("id"), default=None)
 
 
 def _from_header_on(text: str) -> list[Line]:
@@ -153,6 +156,8 @@ def _refuse_other_label_separators(path: Path, rows: list[Line], labels: list[tu
 
 
 def _marked_labels(path: Path, header: Line, row: Line, columns: list[int]) -> tuple[str, ...]:
+    if len(row.cells) <= max(columns):
+        raise CarveError(f"{path}, line {row.number}: fewer cells than the header has columns. Add the rest.")
     if any(row.cells[len(header.cells) :]):
         raise CarveError(
             f"{path}, line {row.number}: more cells than the header has columns. "
@@ -172,7 +177,7 @@ def _marked_labels(path: Path, header: Line, row: Line, columns: list[int]) -> t
 
 
 def _read_caffe_list(path: Path, text: str, names: Sequence[str] | None) -> list[Entry]:
-    entries = []
+    entries: list[Entry] = []
     for number, line in _content_lines(text):
         match = CAFFE_LINE.fullmatch(line)
         if not match:

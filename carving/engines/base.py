@@ -12,6 +12,7 @@ import numpy as np
 from carving.arrays import Floats, Pixels
 from carving.errors import CarveError
 from carving.formats.caffe_pb2 import NetParameter, SolverParameter
+from carving.formats.caffemodel import Shapes
 from carving.formats.snapshots import Snapshot
 
 
@@ -69,6 +70,10 @@ def centre_crop(image: np.ndarray, height: int, width: int) -> np.ndarray:
 
 class Engine(ABC):
     description: str  # such as "Caffe 1.0.0 on the CPU"
+
+    @abstractmethod
+    def parameter_shapes(self, net: NetParameter) -> Shapes:
+        """For each layer of a deploy net that has parameters."""
 
     @abstractmethod
     def train(self, stage: Stage, on_step: Callable[[float], None]) -> None:

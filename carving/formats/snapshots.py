@@ -3,8 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from google.protobuf.message import DecodeError
+
+from carving.errors import CarveError
 from carving.files import move_into_place
 from carving.formats.caffe_pb2 import SolverState
+from carving.formats.caffemodel import read_caffemodel
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,18 @@ class Snapshot:
     @property
     def state(self) -> Path:
         return self.weights.with_suffix(".solverstate")
+
+    def check_whole(self) -> None:
+        """Caffe would resume from a state that is cut near its end, and then use the wrong rate."""
+        read_caffemodel(self.weights)
+        try:
+            state = SolverState.FromString(self.state.read_bytes())
+        except DecodeError:
+            state = SolverState()
+        if state.iter != self.iteration or not state.HasField("current_step"):
+            raise CarveError(
+                f"{self.state} is truncated or damaged. Restore it, or train into another --out."
+            )
 
     def move_to(self, other: "Snapshot") -> None:
         # The state names its weights. When a field occurs twice protobuf keeps the last, so appending the

@@ -45,7 +45,7 @@ def _run_stages(job: Job, launch: Launch, engine: Engine, monitor: Monitor) -> N
         if job.method.relabel and stage.round:
             _carve(job, launch, engine, stage, monitor)
         loss = _train_stage(launch, engine, stage, monitor)
-        scores = run.tagger(engine, stage).scores(job.val.images, len(job.val.labels))
+        scores = run.tagger_after(stage, engine).scores(job.val.images, len(job.val.labels))
         record = StageRecord(
             **asdict(stage),
             loss=loss,
@@ -62,7 +62,7 @@ def _run_stages(job: Job, launch: Launch, engine: Engine, monitor: Monitor) -> N
 def _carve(job: Job, launch: Launch, engine: Engine, stage: PlannedStage, monitor: Monitor) -> None:
     assert job.method.relabel
     run = launch.run
-    tagger = run.tagger(engine, run.record.stages[-1])
+    tagger = run.tagger_after(run.record.stages[-1], engine)
     responses = tagger.responses(job.train.images, list(launch.wiring.conv_blobs().values()))  # (rows, maps)
     targets = job.method.relabel(responses, job.train.labels, job.settings.gamma)  # (rows, attributes)
     # Caffe reads its labels once, when a solver is built. The next stage builds a new one.

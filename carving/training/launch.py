@@ -78,6 +78,8 @@ class Job:
                 f"{self.out} holds a run with other settings:\n{indented(differences)}\n"
                 "Resume it with the settings it has, or choose another --out."
             )
+        if stages:
+            previous.snapshot(last).check_whole()
         return self._write(launch)
 
     def _plan(self, record: RunRecord, stages: list[PlannedStage]) -> Launch:
@@ -166,7 +168,8 @@ class Job:
             raise CarveError(
                 f"This run would never carve: it ends at epoch {self._fresh_plan[-1].epoch}, and with "
                 f"--carve-start {start} and --carve-every {every} it first carves after epoch "
-                f"{first_round}. Raise --epochs above {first_round}, lower those two, or use --method sigmoid."
+                f"{first_round}. Raise --epochs above {first_round}, lower those two, "
+                "or use --method sigmoid."
             )
 
     def _check_out_is_ours(self) -> None:

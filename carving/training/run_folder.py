@@ -18,6 +18,7 @@ from carving.formats.blobs import read_mean
 from carving.formats.prototxt import read_net
 from carving.formats.snapshots import Snapshot
 from carving.models.caffe_net import CaffeTagger
+from carving.models.weights import match_weights
 from carving.training.net_folder import DEPLOY
 from carving.training.resolve import label_list
 from carving.training.schedule import PlannedStage
@@ -121,15 +122,20 @@ class RunFolder:
         for path in self.path.glob(f"{PARTIAL_PREFIX}_iter_*"):
             path.unlink()
 
-    def tagger(self, engine: Engine, stage: PlannedStage | None = None) -> CaffeTagger:
-        """The net after a stage: by default the best. It needs nothing outside the run folder."""
+    def tagger(self, engine: Engine) -> CaffeTagger:
+        """The best snapshot, checked to be whole. It needs nothing outside the run folder."""
+        tagger = self.tagger_after(self.best_stage(), engine)
+        match_weights(tagger.model.weights, engine.parameter_shapes(tagger.model.net))
+        return tagger
+
+    def tagger_after(self, stage: PlannedStage, engine: Engine) -> CaffeTagger:
         steps = self.record.preprocessing
         if steps.mean_file:  # Caffe subtracts the mean before it crops
             mean = centre_crop(read_mean(self.path / steps.mean_file), steps.crop, steps.crop)
         else:
             mean = np.array(steps.mean_values or [0], np.float32).reshape(-1, 1, 1)
         net = read_net(self.path / DEPLOY)
-        model = Model(net, self.snapshot(stage or self.best_stage()).weights, mean, steps.scale)
+        model = Model(net, self.snapshot(stage).weights, mean, steps.scale)
         return CaffeTagger(
             engine, model, net.layer[-1].top[0], self.record.attributes, (steps.size, steps.size)
         )

@@ -9,8 +9,15 @@ from carving.training.net_folder import SOLVER, TRAIN_VAL, NetFolder
 
 # Stock `caffe train` gets a prefix of its own, so that it cannot overwrite the run's snapshots.
 STOCK_PREFIX = "caffe_train"
-UNSUPPORTED_FIELDS = ("net_param", "train_net", "train_net_param", "test_net", "test_net_param")
-UNSUPPORTED_FIELDS += ("train_state", "test_state")
+UNSUPPORTED_FIELDS = (
+    "net_param",
+    "train_net",
+    "train_net_param",
+    "test_net",
+    "test_net_param",
+    "train_state",
+    "test_state",
+)
 
 
 def check_solver(net: NetFolder) -> None:

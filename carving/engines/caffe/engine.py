@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -10,7 +10,10 @@ from carving.arrays import Floats, Pixels
 from carving.engines.base import DivergedError, Engine, EngineError, Model, Stage
 from carving.engines.caffe.interpreter import find_interpreter
 from carving.engines.caffe.process import WorkerProcess
+from carving.engines.caffe.worker import Message
 from carving.errors import CarveError
+from carving.formats.caffe_pb2 import NetParameter, SolverParameter
+from carving.formats.caffemodel import Shapes
 from carving.formats.prototxt import as_text
 
 
@@ -33,45 +36,44 @@ class CaffeEngine(Engine):
                 ) from None
 
     def _start(self, gpu: bool) -> None:
-        self._worker = WorkerProcess(self.interpreter)
-        try:
-            version = self._worker.call("start", gpu=gpu)["version"]
-        except BaseException:
-            self._worker.close()
-            raise
-        self.description = f"Caffe {version} on the {'GPU' if gpu else 'CPU'}"
+        self._worker = WorkerProcess(self.interpreter, gpu)
+        self.description = f"Caffe {self._worker.caffe_version} on the {'GPU' if gpu else 'CPU'}"
+
+    def parameter_shapes(self, net: NetParameter) -> Shapes:
+        with _as_file(net) as path:
+            shapes = self._worker.call("open_net", net=path)["shapes"]
+        return {name: [tuple(shape) for shape in blobs] for name, blobs in shapes}
 
     def train(self, stage: Stage, on_step: Callable[[float], None]) -> None:
-        with tempfile.NamedTemporaryFile(suffix=".prototxt") as solver:
-            Path(solver.name).write_text(as_text(stage.solver), encoding="utf-8")
-            self._worker.call(
-                "open_solver",
-                folder=str(stage.end.folder.absolute()),
-                solver=solver.name,
-                state=str(stage.start.state.relative_to(stage.end.folder)) if stage.start else None,
-            )
+        folder = stage.end.folder
+        with _as_file(stage.solver) as solver:
+            state = str(stage.start.state.relative_to(folder)) if stage.start else None
+            self._worker.call("open_solver", folder=str(folder.absolute()), solver=solver, state=state)
         for iteration in stage.iterations:
-            reply = self._worker.call("step")
-            if "diverged_in" in reply:
-                raise DivergedError(iteration + 1, reply["diverged_in"])
-            on_step(reply["loss"])
-        reply = self._worker.call("snapshot")
+            on_step(self._advance("step", iteration + 1)["loss"])
+        self._advance("snapshot", stage.end.iteration)
+
+    def _advance(self, method: str, iteration: int) -> Message:
+        reply = self._worker.call(method)
         if "diverged_in" in reply:
-            raise DivergedError(stage.end.iteration, reply["diverged_in"])
+            raise DivergedError(iteration, reply["diverged_in"])
+        return reply
 
     def forward(self, model: Model, images: Iterable[Pixels], blobs: Sequence[str]) -> Iterator[Floats]:
-        with tempfile.NamedTemporaryFile(suffix=".prototxt") as net:
-            Path(net.name).write_text(as_text(model.net), encoding="utf-8")
-            self._worker.call(
-                "open_net",
-                net=net.name,
-                weights=str(model.weights.absolute()),
-                mean=model.mean.astype(np.float32),
-                scale=model.scale,
-                blobs=list(blobs),
-            )
+        with _as_file(model.net) as path:
+            self._worker.call("open_net", net=path)
+        mean = model.mean.astype(np.float32)
+        self._worker.call("load", weights=str(model.weights.absolute()), mean=mean, scale=model.scale)
         for batch in model.batches(images):
-            yield self._worker.call("forward", images=batch)["means"]
+            yield self._worker.call("forward", images=batch, blobs=list(blobs))["means"]
 
     def close(self) -> None:
         self._worker.close()
+
+
+@contextmanager
+def _as_file(message: NetParameter | SolverParameter) -> Iterator[str]:
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".prototxt") as file:
+        file.write(as_text(message))
+        file.flush()
+        yield file.name

@@ -13,35 +13,54 @@ from carving.engines.caffe.interpreter import Interpreter
 
 
 class WorkerProcess:
-    def __init__(self, interpreter: Interpreter) -> None:
+    """Starts the worker when it is needed, and again after an abort or a Ctrl-C has ended it."""
+
+    def __init__(self, interpreter: Interpreter, gpu: bool) -> None:
+        self._interpreter, self._gpu = interpreter, gpu
+        self._process: subprocess.Popen[bytes] | None = None
+        self.caffe_version = self._start()
+
+    def _start(self) -> str:
         self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 - lives as long as the process
         self._process = subprocess.Popen(
-            [*interpreter.command, worker.__file__],
+            [*self._interpreter.command, worker.__file__],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
             # Only the INFO lines say which layer was being built when Caffe aborted.
             env=os.environ | {"GLOG_minloglevel": "0", "GLOG_logtostderr": "1"},
         )
+        return str(self.call("start", gpu=self._gpu)["version"])
 
     def call(self, method: str, **arguments: Any) -> worker.Message:
-        assert self._process.stdin
-        assert self._process.stdout
+        if not self._process:
+            self._start()
         try:
-            worker.send(self._process.stdin, {"method": method, **arguments})
-            reply = worker.receive(self._process.stdout)
+            return self._exchange({"method": method, **arguments})
+        except BaseException:
+            self.close()  # a reply may still be on its way, and would answer the wrong request
+            raise
+
+    def _exchange(self, request: worker.Message) -> worker.Message:
+        process = self._process
+        assert process and process.stdin and process.stdout  # noqa: PT018
+        try:
+            worker.send(process.stdin, request)
+            reply = worker.receive(process.stdout)
         except (EOFError, BrokenPipeError):
-            exit_code = self._process.wait()
+            exit_code = process.wait()
             self._log.seek(0)
             raise EngineError(explain_exit(self._log.read().decode(errors="replace"), exit_code)) from None
-        except ValueError:  # not JSON: some other program
-            raise EngineError("It did not answer as a Python interpreter would.") from None
+        except ValueError:  # not JSON
+            raise EngineError("It printed something else where the worker's reply belongs.") from None
         self._log.seek(0)  # the worker shares this position
         self._log.truncate()
         return reply
 
     def close(self) -> None:
         """Kills the worker at once: it holds nothing that is not on the disk or can be computed again."""
-        self._process.kill()
-        with suppress(BrokenPipeError), self._process:  # closes the pipes and waits
-            self._log.close()
+        process, self._process = self._process, None
+        if process:
+            process.kill()
+            with suppress(BrokenPipeError), process:  # closes the pipes and waits
+                self._log.close()

@@ -88,21 +88,24 @@ class Worker:
         self.solver = None
         return {}
 
-    def open_net(self, net: str, weights: str, mean: np.ndarray, scale: float, blobs: List[str]) -> Message:
+    def open_net(self, net: str) -> Message:
         self.solver = self.net = None
         self.net = self.caffe.Net(net, self.caffe.TEST)
+        return {"shapes": [[name, [list(b.shape) for b in blobs]] for name, blobs in self.net.params.items()]}
+
+    def load(self, weights: str, mean: np.ndarray, scale: float) -> Message:
         self.net.copy_from(weights)
-        self.mean, self.scale, self.blobs = mean, np.float32(scale), blobs
+        self.mean, self.scale = mean, np.float32(scale)
         return {}
 
-    def forward(self, images: np.ndarray) -> Message:
+    def forward(self, images: np.ndarray, blobs: List[str]) -> Message:
         data = self.net.blobs[self.net.inputs[0]]
         data.reshape(*images.shape)
         data.data[...] = (images - self.mean) * self.scale
         layers = list(self.net._layer_names)
-        last = [name for name in layers if set(self.net.top_names[name]) & set(self.blobs)][-1]
+        last = [name for name in layers if set(self.net.top_names[name]) & set(blobs)][-1]
         self.net.forward(end=last)
-        outputs = [self.net.blobs[name].data for name in self.blobs]
+        outputs = [self.net.blobs[name].data for name in blobs]
         means = [output.reshape(len(images), output.shape[1], -1).mean(axis=2) for output in outputs]
         return {"means": np.concatenate(means, axis=1)}
 

@@ -1,0 +1,85 @@
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from carving.cli import main
+from carving.data.folder import DataFolder
+from carving.data.synthetic import write_scenes
+from carving.engines.caffe.engine import CaffeEngine
+from carving.training.driver import train
+from carving.training.settings import TrainOptions
+from tests.file_server import FileServer
+from tests.support import ROOT, TINY_NET, TINY_SIZE
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """Other people's data sets and models, which the project does not ship."""
+    path = Path(os.environ.get("CARVING_TEST_DATA", ROOT / "../shared/data")).resolve()
+    if not path.is_dir():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(
+            f"no real data at {path}: set CARVING_TEST_DATA"
+        )
+    return path
+
+
+@pytest.fixture(scope="session")
+def caffe():
+    with CaffeEngine() as engine:
+        yield engine
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    """Tables of synthetic images. No count is a multiple of one of the tiny net's batch sizes."""
+    return write_scenes(tmp_path_factory.mktemp("scenes"), {"train": 45, "val": 12, "test": 23})
+
+
+@pytest.fixture(scope="session")
+def data(scenes, tmp_path_factory):
+    out = tmp_path_factory.mktemp("prepared") / "data"
+    words = ["prep", scenes["train"], "--val", scenes["val"], "--test", scenes["test"]]
+    assert main([*map(str, words), "--out", str(out), "--size", str(TINY_SIZE)]) == 0
+    return DataFolder(out)
+
+
+@pytest.fixture
+def train_tiny(data, caffe):
+    def run(out, net=TINY_NET, data=data, engine=caffe, **options):
+        return train(data, out, TrainOptions(net=str(net), **options), engine)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def carved(data, caffe, tmp_path_factory):
+    """A finished run of four stages and two rounds. Tests must not change it."""
+    return train(data, tmp_path_factory.mktemp("carved") / "run", TrainOptions(net=str(TINY_NET)), caffe)
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def carve(capsys):
+    """Runs a command, which must end with the given status."""
+
+    def run(*words, status=0):
+        capsys.readouterr()
+        outcome = Outcome(main([str(word) for word in words]), *capsys.readouterr())
+        assert outcome.status == status, outcome.err
+        return outcome
+
+    return run
+
+
+@pytest.fixture
+def server():
+    with FileServer() as files:
+        yield files

@@ -1,0 +1,96 @@
+import cv2
+import numpy as np
+import pytest
+from PIL import Image
+
+from carving.data import images
+from carving.data.images import UnreadableImageError, find_images, load_image, read_in_parallel
+from tests.support import noise_image
+
+
+def colour_of(path):
+    """(blue, green, red) of a plain image."""
+    return load_image(path, 4, 4)[:, 2, 2].tolist()
+
+
+def test_pixels_are_bgr_and_channels_first_as_in_opencv(tmp_path):
+    path = noise_image(tmp_path / "a.png", 0, (6, 9))
+    assert np.array_equal(load_image(path, 6, 9), cv2.imread(str(path)).transpose(2, 0, 1))
+
+
+@pytest.mark.parametrize(
+    ("mode", "value", "name", "expected"),
+    [
+        ("L", 70, "a.png", [70, 70, 70]),
+        ("1", 1, "a.png", [255, 255, 255]),
+        ("I;16", 70 * 257, "a.png", [70, 70, 70]),
+        ("I;16B", 70 * 257, "a.tif", [70, 70, 70]),
+        ("I;16", 70 * 257, "a.pgm", [70, 70, 70]),
+        ("RGBA", (200, 100, 0, 255), "a.png", [0, 100, 200]),
+        ("RGBA", (0, 0, 0, 0), "a.png", [255, 255, 255]),
+        ("LA", (0, 128), "a.png", [127, 127, 127]),
+        ("CMYK", (0, 255, 255, 0), "a.jpg", [0, 0, 255]),
+        ("CMYK", (255, 0, 0, 0), "a.tif", [255, 255, 0]),
+        ("RGB", (255, 0, 0), "a.gif", [0, 0, 255]),
+    ],
+)
+def test_colour_modes(tmp_path, mode, value, name, expected):
+    Image.new(mode, (16, 16), value).save(tmp_path / name)
+    assert colour_of(tmp_path / name) == pytest.approx(expected, abs=1)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+def test_16_bit_colour(tmp_path, name):
+    cv2.imwrite(str(tmp_path / name), np.full((8, 8, 3), [10 * 257, 100 * 257, 200 * 257], np.uint16))
+    assert colour_of(tmp_path / name) == [10, 100, 200]
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".tif"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_rotation(tmp_path, orientation, suffix):
+    stored = np.zeros((32, 64), np.uint8)
+    stored[:16, :32], stored[:16, 32:] = 250, 120
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    Image.fromarray(stored).save(tmp_path / f"a{suffix}", exif=exif)
+    Image.fromarray(stored).save(tmp_path / "reference.jpg", exif=exif)
+    upright = cv2.resize(cv2.imread(str(tmp_path / "reference.jpg")), (2, 2), interpolation=cv2.INTER_AREA)
+    np.testing.assert_allclose(
+        load_image(tmp_path / f"a{suffix}", 2, 2)[0], upright[..., 0].astype(int), atol=3
+    )
+
+
+def test_shrinking_averages_even_when_the_other_side_grows(tmp_path):
+    Image.fromarray(np.tile(np.array([255, 0, 0, 0, 0], np.uint8), (4, 8))).save(tmp_path / "a.png")
+    assert (load_image(tmp_path / "a.png", 8, 8) == 51).all()
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.tif", "a.bmp"])
+def test_a_cut_file_is_refused_and_not_padded(tmp_path, name):
+    path = noise_image(tmp_path / name, 0, (64, 64))
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(UnreadableImageError, match=name):
+        load_image(path, 4, 4)
+
+
+def test_the_pixel_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(images, "MAX_PIXELS", 399)
+    with pytest.raises(UnreadableImageError, match="megapixels"):
+        load_image(noise_image(tmp_path / "a.png", 0), 4, 4)
+
+
+def test_finding_passes_over_litter_and_survives_a_loop_of_links(tmp_path):
+    wanted = [noise_image(tmp_path / name, 0) for name in ("A.JPG", "deep/b.png")]
+    for name in (".DS_Store", "Thumbs.db", "._A.JPG", "notes.txt"):
+        (tmp_path / name).write_text("x")
+    noise_image(tmp_path / ".ipynb_checkpoints/c.png", 0)
+    (tmp_path / "deep/up").symlink_to(tmp_path)
+    assert find_images(tmp_path) == wanted
+
+
+def test_parallel_reading_keeps_order_and_stays_close_to_the_consumer():
+    started = []
+    for done, result in enumerate(read_in_parallel(lambda item: started.append(item) or item, range(300))):
+        assert result == done
+        assert len(started) <= done + 2 * images.MAX_THREADS + 1
+    assert len(started) == 300

@@ -1,0 +1,37 @@
+import subprocess
+import sys
+
+import pytest
+from PIL import Image
+
+from carving.data.folder import DataFolder
+from carving.errors import CarveError
+from data_prep import ucmerced
+from tests.support import ROOT, read_csv
+
+
+def test_the_recipe_gives_the_stored_split(real_data):
+    splits = ucmerced.split(ucmerced.read_ucmerced(real_data / "ucmerced"))
+    for name, examples in splits.items():
+        table = real_data / f"ucmerced/split/{name}.csv"
+        stored = [((table.parent / row["image"]).resolve(), row["labels"]) for row in read_csv(table)]
+        assert [(example.image.resolve(), ";".join(example.labels)) for example in examples] == stored
+
+
+def test_the_published_layout_with_its_tiffs_and_its_duplicate(real_data, tmp_path):
+    (tmp_path / ucmerced.TABLE).symlink_to(real_data / "ucmerced" / ucmerced.TABLE)
+    for photo in (real_data / "ucmerced/Images").glob("*/*.jpg"):
+        path = tmp_path / "UCMerced_LandUse/Images" / photo.parent.name / f"{photo.stem}.tif"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.open(photo).reduce(8).save(path)
+    command = [sys.executable, ROOT / "data_prep/ucmerced.py", tmp_path, "--out", tmp_path / "data"]
+    done = subprocess.run([*command, "--net", "alexnet-mini"], capture_output=True, text=True, check=True)
+    assert "airplane01.tif leaves train" in done.stderr
+    record = DataFolder(tmp_path / "data").record
+    assert (record.size, len(record.attributes)) == (76, 17)
+    assert [split.rows for split in record.splits.values()] == [1349, 150, 600]
+
+
+def test_a_folder_without_the_table(tmp_path):
+    with pytest.raises(CarveError, match="has no LandUse_Multilabeled"):
+        ucmerced.read_ucmerced(tmp_path)

@@ -1,0 +1,69 @@
+import ast
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from carving.engines.caffe import worker
+from carving.engines.caffe.engine import CaffeEngine
+from carving.engines.caffe.failures import explain_exit
+from carving.engines.caffe.interpreter import find_interpreter
+from carving.errors import CarveError
+
+
+def test_the_worker_is_python_3_6_and_stands_alone():
+    tree = ast.parse(Path(worker.__file__).read_text(), feature_version=(3, 6))
+    imported = {alias.name for node in ast.walk(tree) if isinstance(node, ast.Import) for alias in node.names}
+    imported |= {node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
+    assert imported - sys.stdlib_module_names == {"caffe", "numpy"}
+
+
+def test_an_own_build_without_a_gpu_runs_on_the_cpu(monkeypatch, train_tiny, tmp_path):
+    monkeypatch.setenv("CAFFE_PYTHON", str(find_interpreter().path))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    with CaffeEngine() as engine:
+        assert engine.description.endswith("on the CPU")
+        assert engine.why_no_gpu
+        assert train_tiny(tmp_path / "run", engine=engine).finished
+
+
+def test_an_own_build_is_put_in_gpu_mode_when_it_accepts(monkeypatch, tmp_path):
+    """A stand-in for a CUDA build, which shows the calls and nothing about a real card."""
+    (tmp_path / "caffe.py").write_text(
+        f"calls = open({str(tmp_path / 'calls')!r}, 'w', buffering=1)\n"
+        "print('builds may print')\n"
+        "def set_device(index): print('device', index, file=calls)\n"
+        "def set_mode_gpu(): print('gpu', file=calls)\n"
+    )
+    monkeypatch.setenv("CAFFE_PYTHON", sys.executable)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    with CaffeEngine() as engine:
+        assert engine.description.endswith("on the GPU")
+    assert (tmp_path / "calls").read_text() == "device 0\ngpu\n"
+
+
+@pytest.mark.parametrize(
+    ("python", "message"),
+    [(sys.executable, "No module named 'caffe'"), (os.devnull, "not a program"), ("false", "status 1")],
+)
+def test_a_wrong_caffe_python(monkeypatch, python, message):
+    monkeypatch.setenv("CAFFE_PYTHON", python)
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    with pytest.raises(CarveError, match=message) as error:
+        CaffeEngine()
+    assert "CAFFE_PYTHON" in str(error.value)
+
+
+def test_running_out_of_memory_is_explained():
+    built = (
+        "I0101 1 layer_factory.hpp:77] Creating layer fc8\nI0101 1 net.cpp:1] Network initialization done.\n"
+    )
+    fatal = (
+        "F0101 1 syncedmem.cpp:71] Check failed: error == cudaSuccess (2 vs. 0)  out of memory\n*** trace\n"
+    )
+    assert explain_exit(built + fatal, -6) == (
+        "Caffe stopped: Check failed: error == cudaSuccess (2 vs. 0) out of memory "
+        "(try a smaller batch_size)."
+    )
+    assert "want of memory" in explain_exit("", -9)

@@ -1,0 +1,66 @@
+from itertools import permutations
+
+import numpy as np
+import pytest
+from sklearn.metrics import average_precision_score, precision_score, recall_score
+
+from carving.metrics import mean_label_rank, score
+
+
+def random_case(seed, levels=None):
+    rng = np.random.default_rng(seed)
+    truth = rng.random((30, 5)) < 0.4
+    scores = rng.integers(0, levels, truth.shape) / levels if levels else rng.random(truth.shape)
+    return scores, truth, list("abcde")
+
+
+def test_a_case_worked_on_paper():
+    truth = np.array([[1, 0, 0], [1, 1, 0], [0, 0, 0]], bool)
+    scores = np.array([[0.9, 0.2, 0.1], [0.1, 0.8, 0.7], [0.5, 0.9, 0.1]])
+    result = score(scores, truth, "abc")
+    assert result.precision_at_k == pytest.approx((1 + 1 / 2) / 2)
+    assert result.pooled_precision_at_k == pytest.approx(2 / 3)
+    assert result.map == pytest.approx(((1 + 2 / 3) / 2 + 1 / 2) / 2)  # c is never present
+    assert (result.images, result.images_without_labels) == (3, 1)
+    assert np.isnan(result.attributes[2].average_precision)
+
+
+@pytest.mark.parametrize("levels", [None, 1, 3])
+@pytest.mark.parametrize("seed", range(5))
+def test_precision_at_k_is_the_mean_over_every_way_to_break_ties(seed, levels):
+    scores, truth, names = random_case(seed, levels)
+    per_image = [
+        np.mean([t[sorted(order, key=lambda a: -s[a])[: t.sum()]].mean() for order in permutations(range(5))])
+        for s, t in zip(scores, truth, strict=True)
+        if t.any()
+    ]
+    assert score(scores, truth, names).precision_at_k == pytest.approx(np.mean(per_image))
+
+
+@pytest.mark.parametrize("levels", [None, 1, 3])
+@pytest.mark.parametrize("seed", range(5))
+def test_map_equals_scikit_learns(seed, levels):
+    scores, truth, names = random_case(seed, levels)
+    assert score(scores, truth, names).map == pytest.approx(average_precision_score(truth, scores))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_scores_per_attribute_equal_scikit_learns(seed):
+    scores, truth, names = random_case(seed)
+    picked = (-scores).argsort().argsort() < truth.sum(axis=1, keepdims=True)
+    attributes = score(scores, truth, names).attributes
+    assert [a.precision_at_k for a in attributes] == pytest.approx(
+        precision_score(truth, picked, average=None)
+    )
+    assert [a.recall_at_k for a in attributes] == pytest.approx(recall_score(truth, picked, average=None))
+
+
+def test_constant_scores_are_chance_even_when_the_truth_comes_first():
+    truth = np.tile([True, False, False, False], (6, 1))
+    assert score(np.ones(truth.shape), truth, "abcd").precision_at_k == pytest.approx(0.25)
+
+
+def test_a_tied_label_gets_the_worst_rank():
+    given = np.array([[1, 0, 0], [0, 1, 0]], bool)
+    assert mean_label_rank(np.array([[0.9, 0.1, 0.5], [0.9, 0.5, 0.1]]), given) == 1.5
+    assert mean_label_rank(np.ones((2, 3)), given) == 3

@@ -1,0 +1,142 @@
+import json
+import os
+import shutil
+import signal
+import subprocess
+from dataclasses import replace
+
+import pytest
+
+from carving.data.folder import DataFolder
+from carving.errors import CarveError
+from carving.files import locked
+from carving.formats.prototxt import read_solver
+from carving.training.monitor import Monitor
+from carving.training.run_folder import RunFolder
+from tests.support import CARVE, TINY_NET, TINY_SIZE, edited_net
+
+
+def final_weights(run):
+    return run.snapshot(run.record.stages[-1]).weights.read_bytes()
+
+
+@pytest.fixture
+def copy(carved, tmp_path):
+    return shutil.copytree(carved.path, tmp_path / "run")
+
+
+@pytest.mark.parametrize("iteration", [5, 13, 30, 48])
+def test_a_resumed_run_equals_an_undisturbed_one(train_tiny, carved, tmp_path, monkeypatch, iteration):
+    steps = iter(range(1, 49))
+
+    def interrupt(*_):
+        if next(steps) == iteration:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Monitor, "step_finished", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            train_tiny(tmp_path / "run")
+    assert len(RunFolder.open(tmp_path / "run").record.stages) == (iteration - 1) // 12
+    assert final_weights(train_tiny(tmp_path / "run")) == final_weights(carved)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_ctrl_c_stops_the_command_and_its_caffe(data, train_tiny, tmp_path, stop):
+    words = ["train", data.path, "--out", tmp_path / "run", "--net", TINY_NET, "--engine", "caffe"]
+    with subprocess.Popen(
+        [*CARVE, *words, "--epochs", "100000"],
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits "ignore"
+    ) as process:
+        next(line for line in process.stderr if line.startswith("Round 1"))
+        os.killpg(process.pid, stop)  # as a terminal or a scheduler does
+        rest = process.stderr.read()
+    assert process.returncode == 130
+    assert rest.endswith("Stopped. Run the same command again to go on.\n")
+    assert "Traceback" not in rest
+    with pytest.raises(ProcessLookupError):
+        os.killpg(process.pid, 0)
+    epoch = RunFolder.open(tmp_path / "run").record.stages[-1].epoch
+    assert train_tiny(tmp_path / "run", epochs=epoch + 2).finished
+
+
+def test_a_finished_run_is_left_alone(train_tiny, carved, copy):
+    assert train_tiny(copy).record.stages == carved.record.stages
+
+
+def test_extending_keeps_the_rate_steps_and_prunes(train_tiny, copy):
+    (copy / "snapshots/mine.caffemodel").touch()
+    run = train_tiny(copy, epochs=21)
+    solver = read_solver(copy / "solver.prototxt")
+    assert (solver.max_iter, solver.stepvalue) == (126, [38])
+    assert {path.name for path in (copy / "snapshots").iterdir()} == {
+        "mine.caffemodel",
+        run.snapshot(run.best_stage()).weights.name,
+        *(
+            f"net_iter_{iteration}.{kind}"
+            for iteration in (120, 126)
+            for kind in ("caffemodel", "solverstate")
+        ),
+    }
+    assert len(list((copy / "labels").glob("round_*"))) == 1 + 9
+
+
+def test_the_best_snapshot_is_never_from_the_warm_up(carved):
+    stages = [replace(s, val_rank=rank) for s, rank in zip(carved.record.stages, [2, 1, 3, 4], strict=True)]
+    assert RunFolder(carved.path, replace(carved.record, stages=stages)).best_stage().epoch == 6
+    assert RunFolder(carved.path, replace(carved.record, stages=stages[:2])).best_stage().epoch == 4
+
+
+def test_other_settings_are_refused_with_the_difference(train_tiny, carved, copy, carve, scenes, tmp_path):
+    carve("prep", scenes["train"], "--out", tmp_path / "other", "--size", TINY_SIZE)
+    for options, message in (
+        ({"gamma": 0.5}, "--gamma: was 0.7, now 0.5"),
+        ({"method": "softmax"}, "--method: was carve, now softmax"),
+        ({"epochs": 6}, "8 are already done"),
+        ({"net": edited_net(tmp_path / "a", [("num_output: 6", "num_output: 7")])}, r"\+ +num_output: 7"),
+        ({"net": edited_net(tmp_path / "b", solver=[("0.9", "0.8")])}, r"\+momentum: 0.8"),
+        ({"data": DataFolder(tmp_path / "other")}, "other train or val images"),
+    ):
+        with pytest.raises(CarveError, match=message):
+            train_tiny(copy, **options)
+    assert RunFolder.open(copy).record == carved.record
+
+
+def test_moved_folders_with_awkward_names(train_tiny, data, carve, copy, tmp_path):
+    home = tmp_path / """Zoë's "new" place"""
+    shutil.copytree(data.path, home / "the data")
+    shutil.move(copy, home / "the run")
+    assert train_tiny(home / "the run", data=DataFolder(home / "the data"), epochs=10).finished
+    scores = carve("eval", home / "the run", "--json").out
+    together = home.rename(tmp_path / "together")
+    assert carve("eval", together / "the run", "--json").out == scores
+    alone = (together / "the run").rename(tmp_path / "alone")
+    assert "Name it with --data" in carve("eval", alone, status=1).err
+    assert carve("eval", alone, "--json", "--data", together / "the data").out == scores
+
+
+def test_a_strangers_folder_and_a_busy_one_are_refused(train_tiny, copy, tmp_path):
+    with pytest.raises(CarveError, match="not a run folder"):
+        train_tiny(tmp_path)
+    with locked(copy), pytest.raises(CarveError, match="Another command"):
+        train_tiny(copy)
+
+
+@pytest.mark.parametrize("keep", [0, 100, -1])
+def test_a_cut_solver_state_is_never_resumed_from(train_tiny, copy, keep):
+    state = copy / "snapshots/net_iter_48.solverstate"
+    state.write_bytes(state.read_bytes()[:keep])
+    with pytest.raises(CarveError, match="solverstate is truncated"):
+        train_tiny(copy, epochs=10)
+
+
+def test_a_newer_or_damaged_manifest(copy):
+    (copy / "run.json").write_text(json.dumps({"format_version": 99}))
+    with pytest.raises(CarveError, match="format version 99"):
+        RunFolder.open(copy)
+    (copy / "run.json").write_text('{"format_ver')
+    with pytest.raises(CarveError, match="damaged"):
+        RunFolder.open(copy)
