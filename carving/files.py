@@ -2,6 +2,7 @@
 
 import csv
 import fcntl
+import hashlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -34,6 +35,11 @@ def read_text(path: Path) -> str:
     return str(text)
 
 
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def move_into_place(finished: Path, path: Path) -> None:
     """Renames a file once its bytes are on the disk."""
     with finished.open("rb") as file:
@@ -57,9 +63,13 @@ def partial_name(path: Path) -> Path:
     return path.with_name(f".{path.name}.partial")
 
 
+def write_pieces(path: Path, pieces: Iterable[bytes | memoryview]) -> None:
+    with replacing(path) as partial, partial.open("wb") as file:
+        file.writelines(pieces)
+
+
 def write_bytes(path: Path, content: bytes) -> None:
-    with replacing(path) as partial:
-        partial.write_bytes(content)
+    write_pieces(path, [content])
 
 
 def write_text(path: Path, text: str) -> None:

@@ -32,6 +32,23 @@ def caffe():
 
 
 @pytest.fixture(scope="session")
+def torch_engine():
+    from carving.engines.torch.engine import TorchEngine
+
+    return TorchEngine("cpu", "float32")
+
+
+@pytest.fixture(params=["caffe", "torch"])
+def engine_name(request):
+    return request.param
+
+
+@pytest.fixture
+def engine(request, engine_name):
+    return request.getfixturevalue({"caffe": "caffe", "torch": "torch_engine"}[engine_name])
+
+
+@pytest.fixture(scope="session")
 def scenes(tmp_path_factory):
     """Tables of synthetic images. No count is a multiple of one of the tiny net's batch sizes."""
     return write_scenes(tmp_path_factory.mktemp("scenes"), {"train": 45, "val": 12, "test": 23})

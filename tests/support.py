@@ -17,6 +17,12 @@ from carving.formats.caffe_pb2 import NetParameter
 ROOT = Path(__file__).parents[1]
 TINY_NET = ROOT / "tests/nets/tiny"
 TINY_SIZE = 18
+# Edits that leave nothing random in the tiny net's training, so that two programs can take the same steps.
+WITHOUT_CHANCE = [
+    ("crop_size: 15 ", ""),
+    ("mirror: true ", ""),
+    ("dropout_ratio: 0.25", "dropout_ratio: 1e-9"),
+]
 CARVE = [sys.executable, "-m", "carving"]
 
 
@@ -89,3 +95,13 @@ def literal_algorithm_1(v, y, attributes, gamma):
         for m in range(attributes):
             p[r, m] = sum(z[f, m] for f in maps) / len(maps)
     return p
+
+
+def assert_close(ours, reference, tolerance=1e-4, what=""):
+    """Within `tolerance` of the reference's largest magnitude."""
+    ours, reference = np.asarray(ours), np.asarray(reference)
+    assert ours.shape == reference.shape, what
+    assert np.isfinite(reference).all(), what
+    np.testing.assert_allclose(
+        ours, reference, rtol=0, atol=tolerance * np.abs(reference).max(), err_msg=what
+    )

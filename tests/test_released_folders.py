@@ -21,9 +21,9 @@ def test_the_data_opens_and_trains(released, train_tiny, tmp_path):
     assert train_tiny(tmp_path / "new", data=data).finished
 
 
-def test_the_run_gives_the_scores_that_it_gave(released, carve):
+def test_the_run_gives_the_scores_that_it_gave(released, carve, engine_name):
     then = json.loads((released / "scores.json").read_text())
-    now = json.loads(carve("eval", released / "run", "--json").out)
+    now = json.loads(carve("eval", released / "run", "--json", "--engine", engine_name).out)
     for key in ("images", "epoch", "precision_at_k", "map"):
         assert now[key] == pytest.approx(then[key])
 
@@ -33,6 +33,17 @@ def test_the_run_predicts_without_its_data(released, carve, tmp_path):
     assert carve("predict", released / "run", noise_image(tmp_path / "a.png", 0)).out.count(",") == 4
 
 
-def test_the_run_goes_on(released, carve):
-    carve("train", released / "data", "--out", released / "run", "--net", TINY_NET, "--epochs", 10)
+def test_the_run_goes_on(released, carve, engine_name):
+    carve(
+        "train",
+        released / "data",
+        "--out",
+        released / "run",
+        "--net",
+        TINY_NET,
+        "--epochs",
+        10,
+        "--engine",
+        engine_name,
+    )
     assert [stage.round for stage in RunFolder.open(released / "run").record.stages] == [0, 0, 1, 2, 3]

@@ -4,7 +4,7 @@ set -euo pipefail
 
 prefix=$(realpath -m "${1:?usage: install_caffe.sh PREFIX}")
 environment=$(dirname "$0")/../environment.yml
-own_build="Or set CAFFE_PYTHON to a Python that can already import caffe."
+own_build="Or set CAFFE_PYTHON to a Python that can already import caffe, or do without Caffe: make ENGINE=torch."
 
 fail() {
   printf '%s\n' "$@" >&2
@@ -21,7 +21,7 @@ installer=$(type -P micromamba mamba conda "${MAMBA_EXE:-}" "${CONDA_EXE:-}" | h
     "Install micromamba (https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html)" \
     "and run this again. $own_build"
 
-if [ -d "$prefix/conda-meta" ] && [ -e "$prefix.installing" -o -e "$prefix/.installed" ]; then
+if [ -d "$prefix/conda-meta" ] && { [ -e "$prefix.installing" ] || [ -e "$prefix/.installed" ]; }; then
   rm -rf "$prefix" # ours: outdated or half installed
 elif [ -n "$(ls -A "$prefix" 2>/dev/null)" ]; then
   fail "$prefix exists and was not made by this script. Move it away, or name another prefix."

@@ -27,12 +27,11 @@ def _run(words: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="carve", description=carving.__doc__)
     parser.add_argument("--version", action="version", version=f"deep-carving {carving.__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for name, summary in COMMANDS.items():
-        command = commands.add_parser(name, help=summary)
-        if words[:1] == [name]:  # importing only this one keeps `carve --help` quick
-            module = import_module(f"carving.cli.{name}")
-            command.description = module.__doc__
-            command.set_defaults(run=module.run)
-            module.add_arguments(command)
-    arguments = parser.parse_args(words or ["--help"])
-    arguments.run(arguments)
+    parsers = {name: commands.add_parser(name, help=summary) for name, summary in COMMANDS.items()}
+    if not words or words[0] not in parsers:
+        parser.parse_args(words or ["--help"])  # prints help, the version or an error, and exits
+    module = import_module(f"carving.cli.{words[0]}")  # only this one, which keeps `carve --help` quick
+    command = parsers[words[0]]
+    command.description = module.__doc__
+    module.add_arguments(command)
+    module.run(command.parse_intermixed_args(words[1:]))

@@ -1,5 +1,6 @@
 """What every command shares: results go to stdout; progress, notes and errors go to stderr."""
 
+import io
 import logging
 import os
 import signal
@@ -21,6 +22,8 @@ def run_reporting_errors(command: Callable[[], None]) -> int:
     log = logging.getLogger("carving")
     log.handlers = [_AboveProgressBars()]
     log.setLevel(logging.INFO)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show is no reason to stop
+        sys.stdout.reconfigure(errors="backslashreplace")
     usual_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         command()

@@ -1,8 +1,8 @@
 """Check each part of the installation. For a part that does not work, say how to mend it."""
 
 import argparse
+import os
 import platform
-import shutil
 from collections.abc import Callable
 from importlib import import_module
 from importlib.metadata import version
@@ -26,16 +26,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     print(f"deep-carving {carving.__version__}, Python {platform.python_version()}, {platform.machine()}")
-    checks: dict[str, Callable[[], str]] = {"libraries": _libraries, "nets": _nets, "Caffe": _caffe}
-    failed = []
-    for name, check in checks.items():
-        try:
-            print(f"ok       {name}: {check()}")
-        except (CarveError, ImportError) as error:
-            print(f"PROBLEM  {name}: {error}")
-            failed.append(name)
-    if failed:
-        raise CarveError(f"Mend {' and '.join(failed)} as described above.")
+    broken = [
+        name for name, check in (("libraries", _libraries), ("nets", _nets)) if not _passes(name, check)
+    ]
+    has_caffe, has_torch = _passes("Caffe", _caffe), _passes("torch", _torch)
+    if not has_caffe and (os.environ.get("CAFFE_PYTHON") or not has_torch):  # one engine is enough
+        broken.append("Caffe" if has_torch else "an engine")
+    if broken or not _passes("--engine auto", _auto):
+        raise CarveError(f"Mend {' and '.join(broken) or 'that'} as described above.")
+
+
+def _passes(name: str, check: Callable[[], str]) -> bool:
+    try:
+        print(f"ok       {name}: {check()}")
+    except (CarveError, ImportError) as error:
+        print(f"PROBLEM  {name}: {error}")
+        return False
+    return True
 
 
 # The checks import inside themselves, so that a broken library is a finding and not a crash.
@@ -64,10 +71,24 @@ def _caffe() -> str:
 
     with CaffeEngine() as engine:
         found = f"{engine.description}, under {engine.interpreter.path}"
-        if engine.why_no_gpu:
-            card = "This machine has an NVIDIA driver. " if shutil.which("nvidia-smi") else ""
-            found += (
-                f"\n         No GPU: {engine.why_no_gpu}. {card}"
-                "For a GPU, set CAFFE_PYTHON to the Python of a CUDA build of Caffe."
-            )
-        return found
+        return f"{found}\n         No GPU: {engine.why_no_gpu}." if engine.why_no_gpu else found
+
+
+def _torch() -> str:
+    from carving.engines import cards, open_engine
+
+    with open_engine("torch") as engine:
+        from carving.engines.torch.devices import why_no_gpu
+
+        if not (cause := why_no_gpu()):
+            return engine.description
+        card = cards.find_card()
+        advice = cards.advice(card) if card else "No NVIDIA card or driver was found."
+        return f"{engine.description}\n         No GPU: {cause}. {advice}"
+
+
+def _auto() -> str:
+    from carving.engines import open_engine
+
+    with open_engine() as engine:
+        return engine.description

@@ -1,5 +1,5 @@
-"""Score a run's best snapshot: the paper's precision at K, where K is an image's number of true attributes,
-and mean average precision."""
+"""Score a run's best snapshot, or a released model: the paper's precision at K, where K is an image's number
+of true attributes, and mean average precision."""
 
 import argparse
 import logging
@@ -8,46 +8,55 @@ from dataclasses import asdict
 from pathlib import Path
 
 from carving.cli.console import print_table
-from carving.cli.options import add_engine_option
+from carving.cli.options import add_engine_option, add_released_options, open_scoring_engine, released_files
 from carving.data.folder import DataFolder
-from carving.engines import open_engine
 from carving.files import to_json
 from carving.metrics import Scores
 from carving.models.evaluation import evaluate
+from carving.models.released import released_tagger
 from carving.training.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", type=Path, metavar="RUN", help="a run folder from `carve train`")
+    parser.add_argument(
+        "folder", type=Path, metavar="RUN|DATA", help="a run folder or, with --deploy, a data folder"
+    )
     parser.add_argument("--data", type=Path, help="a data folder (default: the one the run was trained on)")
     parser.add_argument("--split", choices=("test", "val", "train"), help="(default: test, if there is one)")
     parser.add_argument("--json", action="store_true", help="print JSON, with scores from 0 to 1")
     add_engine_option(parser)
+    add_released_options(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    trained = RunFolder.open(arguments.folder)
-    best = trained.best_stage()
-    data = DataFolder(arguments.data) if arguments.data else trained.find_data()
+    released = released_files(arguments)
+    if released:
+        data, epoch = DataFolder(arguments.data or arguments.folder), None
+    else:
+        trained = RunFolder.open(arguments.folder)
+        epoch = trained.best_stage().epoch
+        data = DataFolder(arguments.data) if arguments.data else trained.find_data()
+        if not trained.finished:
+            log.warning("%s is unfinished: it is at epoch %d.", trained.path, trained.record.stages[-1].epoch)
     split = arguments.split or ("test" if "test" in data.record.splits else "val")
     if split == "val" and not arguments.split:
         log.warning(
-            "%s has no test split, so these are val scores: val chose the snapshot, and its labels may be "
-            "incomplete. For a fair score, prepare the data with --test.",
+            "%s has no test split, so these are val scores: val chooses a run's snapshot, and its labels may "
+            "be incomplete. For a fair score, prepare the data with --test.",
             data.path,
         )
-    if not trained.finished:
-        log.warning(
-            "%s is unfinished: it has reached epoch %d.", trained.path, trained.record.stages[-1].epoch
-        )
-    with open_engine(arguments.engine) as engine:
-        scores = evaluate(trained.tagger(engine), data, split)
+    with open_scoring_engine(arguments) as engine:
+        tagger = released_tagger(released, engine, data) if released else trained.tagger(engine)
+        scores = evaluate(tagger, data, split)
     if arguments.json:
-        print(to_json({"split": split, "epoch": best.epoch, **asdict(scores)}), end="")
+        print(to_json({"split": split, "epoch": epoch, **asdict(scores)}), end="")
     else:
-        print_scores(scores, f"{split} images, with the snapshot of epoch {best.epoch}")
+        print_scores(
+            scores,
+            f"{split} images, with {released.weights if released else f'the snapshot of epoch {epoch}'}",
+        )
 
 
 def print_scores(scores: Scores, scored_on: str) -> None:

@@ -1,11 +1,56 @@
 """Options that several commands have."""
 
 import argparse
+import logging
+from dataclasses import fields
+from pathlib import Path
 
-from carving.engines import ENGINE_NAMES
+from carving.engines import ENGINE_NAMES, open_engine
+from carving.engines.base import Engine
+from carving.errors import CarveError
+from carving.models.released import ReleasedFiles
+
+log = logging.getLogger(__name__)
 
 
 def add_engine_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--engine", choices=ENGINE_NAMES, default="auto", help="what runs the net (default: auto)"
     )
+
+
+def open_scoring_engine(arguments: argparse.Namespace) -> Engine:
+    """In float32, so that a model's scores are the same on every engine and device."""
+    engine = open_engine(arguments.engine, "float32")
+    log.info("Scoring with %s.", engine.description)
+    return engine
+
+
+def add_released_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("a released model, in place of RUN").add_argument
+    add("--deploy", type=Path, metavar="P", help="its deploy.prototxt")
+    add("--weights", type=Path, metavar="W", help="its .caffemodel")
+    add("--labels", type=Path, metavar="L", help="the names of its outputs, one per line")
+    add("--mean", metavar="M", help="a .binaryproto or .npy file, or a value per channel: 104,117,123 (BGR)")
+    add("--scale", type=float, help="multiplies the pixels (0 to 255) after the mean is subtracted")
+    add(
+        "--size",
+        type=int,
+        help="resize to this before the centre crop (default: the mean's size, if it has one)",
+    )
+    add("--output", metavar="BLOB", help="the blob to read (default: the last Softmax or Sigmoid output)")
+
+
+def released_files(arguments: argparse.Namespace) -> ReleasedFiles | None:
+    given = {
+        field.name: value
+        for field in fields(ReleasedFiles)
+        if (value := getattr(arguments, field.name)) is not None
+    }
+    if not given:
+        return None
+    if not {"deploy", "weights"} <= set(given):
+        raise CarveError(
+            f"--{next(iter(given))} is for a released model, which needs both --deploy and --weights."
+        )
+    return ReleasedFiles(**given)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from carving.cli.options import add_engine_option
 from carving.data.folder import DataFolder
-from carving.engines import open_engine
+from carving.engines import PRECISIONS, open_engine
 from carving.methods import METHODS
 from carving.training.driver import train
 from carving.training.net_folder import shipped_nets
@@ -35,13 +35,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="Algorithm 1's threshold (default: %(default)s)",
     )
     add("--seed", type=int, metavar="N", help="for the weights, crops and dropout (default: 0)")
+    add("--weights", type=Path, metavar="FILE", help="start from this .caffemodel; layers match by name")
+    add(
+        "--new-layers",
+        type=lambda names: [name.strip() for name in names.split(",")],
+        default=(),
+        metavar="A,B",
+        help="layers besides the head that --weights need not fill",
+    )
     add_engine_option(parser)
+    add(
+        "--precision",
+        choices=PRECISIONS,
+        default="auto",
+        help="auto: bfloat16 where torch has it in hardware",
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:
     options = TrainOptions(**{field.name: getattr(arguments, field.name) for field in fields(TrainOptions)})
     data = DataFolder(arguments.data)
-    with open_engine(arguments.engine) as engine:
+    with open_engine(arguments.engine, arguments.precision) as engine:
         trained = train(data, arguments.out, options, engine)
     best = trained.best_stage()
     print(f"Best on val: epoch {best.epoch}, mean rank {best.val_rank:.2f}: {trained.snapshot(best).weights}")

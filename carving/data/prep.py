@@ -18,7 +18,7 @@ from carving.data.images import UnreadableImageError, load_image, read_in_parall
 from carving.data.splits import Row, arrange
 from carving.data.stores import ImageStore, ImageWriter, picture_digest, write_labels
 from carving.errors import CarveError, counted, indented
-from carving.files import LOCK_NAME, locked, partial_name, to_json, write_csv, write_text
+from carving.files import LOCK_NAME, file_digest, locked, partial_name, to_json, write_csv, write_text
 from carving.formats.blobs import write_mean
 from carving.progress import progress_bar
 
@@ -137,8 +137,7 @@ def _file_digest(path: Path) -> str:
     try:
         if not path.is_file():
             raise UnreadableImageError(path, "no such file")
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return file_digest(path)
     except OSError as error:
         raise UnreadableImageError(path, str(error.strerror)) from None
 

@@ -69,13 +69,14 @@ class ImageStore:
     def __init__(self, path: Path) -> None:
         self.path = path
         file = (path / "data.mdb").stat()
-        store = _open_stores.get((file.st_dev, file.st_ino))
+        self.identity = (file.st_dev, file.st_ino)  # unique for as long as the store is open
+        store = _open_stores.get(self.identity)
         if store is None:
             try:
                 store = lmdb.open(str(path), readonly=True, lock=False)
             except lmdb.Error as error:
                 raise CarveError(f"{error}. Run `carve prep` again, into a new folder.") from None
-            _open_stores[file.st_dev, file.st_ino] = store
+            _open_stores[self.identity] = store
         # The file is mapped into memory, so reading past its end would kill the process.
         if file.st_size < (store.info()["last_pgno"] + 1) * store.stat()["psize"]:
             raise CarveError(f"{path} is cut short. Copy it again, or run `carve prep` into a new folder.")

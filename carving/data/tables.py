@@ -18,8 +18,8 @@ HEADER_WITHIN = 30  # non-empty rows; titles and notes may stand above the heade
 IMAGE_HEADER = re.compile(r"(image|img|photo|picture|file|path)s?([ _-]?(file|path|name|id))*|image\\label")
 LABELS_HEADER = re.compile(r"(label|attribute|tag)s?|class(es)?|categor(y|ies)")
 CAFFE_LINE = re.compile(r"(.*\S)\s+([0-9]+)")
-PRESENT_MARK = re.compile(r"\+?(1|255)([.,]0+)?|true|yes|y|x")
-ABSENT_MARK = re.compile(r"(0|[-\N{MINUS SIGN}]1)([.,]0+)?|false|no|n|")
+PRESENT_MARKS = (1, 255, "true", "yes", "y", "x")
+ABSENT_MARKS = (0, -1, "false", "no", "n", "")
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,12 @@ def read_entries(path: Path, names: Sequence[str] | None = None) -> list[Entry]:
 
 def read_names(path: Path) -> list[str]:
     """One name per line. Blank lines and lines that start with # are passed over."""
-    return [tidy(line) for _, line in _content_lines(read_text(path))]
+    names = [tidy(line) for _, line in _content_lines(read_text(path))]
+    numbered = [re.fullmatch(rf"(.+?)[ ,;]+{index}", name) for index, name in enumerate(names)]
+    if len(names) > 1 and all(numbered):  # as in Places205: "/a/abbey 0"
+        stripped = [match[1] for match in numbered if match]
+        return stripped if len(set(stripped)) == len(names) else names
+    return names
 
 
 def _content_lines(text: str) -> Iterator[tuple[int, str]]:
@@ -165,15 +170,22 @@ def _marked_labels(path: Path, header: Line, row: Line, columns: list[int]) -> t
         )
     labels = []
     for column in columns:
-        mark = row.cell(column).casefold()
-        if PRESENT_MARK.fullmatch(mark):
+        mark = _mark(row.cell(column))
+        if mark in PRESENT_MARKS:
             labels.append(tidy(header.cells[column]))
-        elif not ABSENT_MARK.fullmatch(mark):
+        elif mark not in ABSENT_MARKS:
             raise CarveError(
                 f"{path}, line {row.number}: column {header.cells[column]!r} holds {row.cell(column)!r}, "
                 "not 0 or 1. Correct the cell, delete the column, or call it 'labels' if it lists attributes."
             )
     return tuple(labels)
+
+
+def _mark(cell: str) -> float | str:
+    try:
+        return float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+    except ValueError:
+        return cell.casefold()
 
 
 def _read_caffe_list(path: Path, text: str, names: Sequence[str] | None) -> list[Entry]:

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Self
 
@@ -32,8 +31,11 @@ class Stage:
     """Training from one snapshot to the next. Both data layers start at row 0."""
 
     solver: SolverParameter  # its paths are relative to the snapshots' folder
-    start: Snapshot | None  # None: from the fillers
+    start: Snapshot | None
     end: Snapshot
+    initial_weights: Path | None = (
+        None  # without `start`: fills the layers that it names; fillers do the rest
+    )
 
     @property
     def iterations(self) -> range:
@@ -54,13 +56,6 @@ class Model:
         """(batch, channels, height, width)"""
         return tuple(self.net.layer[0].input_param.shape[0].dim)
 
-    def batches(self, images: Iterable[Pixels]) -> Iterator[Pixels]:
-        """Centre crops, a batch at a time. The last batch may be short, so each image occurs once."""
-        batch_size, _, height, width = self.input_shape
-        crops = (centre_crop(image, height, width) for image in images)
-        while batch := list(islice(crops, batch_size)):
-            yield np.stack(batch)
-
 
 def centre_crop(image: np.ndarray, height: int, width: int) -> np.ndarray:
     """As Caffe's TEST phase crops: an odd margin leaves its extra pixel at the bottom and right."""
@@ -76,8 +71,12 @@ class Engine(ABC):
         """For each layer of a deploy net that has parameters."""
 
     @abstractmethod
-    def train(self, stage: Stage, on_step: Callable[[float], None]) -> None:
-        """Runs the stage, reports each iteration's loss, and writes the snapshot `stage.end`."""
+    def train(self, stage: Stage, on_step: Callable[[float], None]) -> Callable[[], None]:
+        """Runs the stage and reports each iteration's loss.
+
+        Returns a function, safe to call from another thread, after which `stage.end` is on the disk. This
+        engine can use that snapshot at once.
+        """
 
     @abstractmethod
     def forward(self, model: Model, images: Iterable[Pixels], blobs: Sequence[str]) -> Iterator[Floats]:

@@ -9,7 +9,9 @@ from google.protobuf.message import DecodeError
 from carving.arrays import Floats, Pixels
 from carving.errors import CarveError
 from carving.files import write_bytes
-from carving.formats.caffe_pb2 import BlobProto, Datum
+from carving.formats.caffe_pb2 import BlobProto, BlobShape, Datum
+
+Pieces = list[bytes | memoryview]  # of a serialised message
 
 
 def blob_shape(blob: BlobProto) -> tuple[int, ...]:
@@ -20,6 +22,23 @@ def blob_shape(blob: BlobProto) -> tuple[int, ...]:
 
 def blob_to_array(blob: BlobProto) -> Floats:
     return np.array(blob.double_data or blob.data, dtype=np.float32).reshape(blob_shape(blob))
+
+
+def field_pieces(number: int, content: Pieces) -> Pieces:
+    """A length-delimited protobuf field: its tag, its length and its content."""
+    return [_varint(number << 3 | 2) + _varint(sum(map(len, content))), *content]
+
+
+def _varint(value: int) -> bytes:
+    """Seven bits to a byte, the lowest first; the top bit says that more follow."""
+    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _varint(value >> 7)
+
+
+def blob_pieces(array: Floats) -> Pieces:
+    """A serialised BlobProto that points into the array. Protobuf's own way takes 15 s for AlexNet."""
+    values = np.ascontiguousarray(array, "<f4").ravel().data.cast("B")
+    shape = BlobProto(shape=BlobShape(dim=array.shape)).SerializeToString()
+    return [*field_pieces(BlobProto.DATA_FIELD_NUMBER, [values]), shape]
 
 
 def read_mean(path: Path) -> Floats:

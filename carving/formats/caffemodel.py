@@ -6,8 +6,9 @@ from google.protobuf.message import DecodeError
 
 from carving.arrays import Floats
 from carving.errors import CarveError
-from carving.formats.blobs import blob_to_array
-from carving.formats.caffe_pb2 import NetParameter
+from carving.files import write_pieces
+from carving.formats.blobs import Pieces, blob_pieces, blob_to_array, field_pieces
+from carving.formats.caffe_pb2 import LayerParameter, NetParameter
 
 Weights = dict[str, list[Floats]]  # layer name -> its blobs
 Shapes = dict[str, list[tuple[int, ...]]]  # layer name -> the shapes of its blobs
@@ -30,6 +31,17 @@ def read_caffemodel(path: Path) -> Weights:
     if not weights:
         raise CarveError(f"{path} {_what_it_is(path, content, parses=True)}")
     return weights
+
+
+def write_caffemodel(path: Path, net: NetParameter, weights: Weights) -> None:
+    """The layers of `net` that `weights` names, each with its blobs."""
+    pieces: Pieces = [NetParameter(name=net.name).SerializeToString()]
+    for name, spec in {layer.name: layer for layer in net.layer if layer.name in weights}.items():
+        layer: Pieces = [spec.SerializeToString()]
+        for blob in weights[name]:
+            layer += field_pieces(LayerParameter.BLOBS_FIELD_NUMBER, blob_pieces(blob))
+        pieces += field_pieces(NetParameter.LAYER_FIELD_NUMBER, layer)
+    write_pieces(path, pieces)
 
 
 def _what_it_is(path: Path, content: bytes, parses: bool) -> str:

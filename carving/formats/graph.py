@@ -55,3 +55,11 @@ def activated_blob(layers: Sequence[LayerParameter], position: int) -> str:
         if layer.type in ACTIVATIONS:
             break
     return blob
+
+
+def output_blobs(layers: Sequence[LayerParameter]) -> list[str]:
+    """The blobs that no later layer reads, in the order in which they are finished."""
+    unread: list[str] = []
+    for layer in layers:
+        unread = [blob for blob in unread if blob not in layer.bottom] + list(layer.top)
+    return unread

@@ -9,16 +9,25 @@ from google.protobuf.message import Message
 from carving.errors import CarveError
 from carving.files import read_text, write_text
 from carving.formats.caffe_pb2 import NetParameter, SolverParameter
+from carving.formats.upgrade import upgrade_net, upgrade_solver
 
 M = TypeVar("M", bound=Message)
 
 
 def read_net(path: Path) -> NetParameter:
-    return _parse(path, NetParameter())
+    """Any generation of the format, upgraded to today's."""
+    net = _parse(path, NetParameter())
+    try:
+        upgrade_net(net)
+    except ValueError as error:
+        raise CarveError(f"{path} cannot be upgraded to today's format: {error}. Correct that.") from None
+    return net
 
 
 def read_solver(path: Path) -> SolverParameter:
-    return _parse(path, SolverParameter())
+    solver = _parse(path, SolverParameter())
+    upgrade_solver(solver)
+    return solver
 
 
 def as_text(message: Message) -> str:

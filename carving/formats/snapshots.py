@@ -1,14 +1,16 @@
 """A solver's snapshot: the weights (.caffemodel) and the state that training resumes from (.solverstate)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
 
+from carving.arrays import Floats
 from carving.errors import CarveError
-from carving.files import move_into_place
+from carving.files import move_into_place, write_pieces
+from carving.formats.blobs import blob_pieces, blob_to_array, field_pieces
 from carving.formats.caffe_pb2 import SolverState
-from carving.formats.caffemodel import read_caffemodel
 
 
 @dataclass(frozen=True)
@@ -25,9 +27,13 @@ class Snapshot:
     def state(self) -> Path:
         return self.weights.with_suffix(".solverstate")
 
-    def check_whole(self) -> None:
-        """Caffe would resume from a state that is cut near its end, and then use the wrong rate."""
-        read_caffemodel(self.weights)
+    @property
+    def unfinished(self) -> "Snapshot":
+        """Where Caffe, which does not write atomically, may write this snapshot."""
+        return Snapshot(self.folder, f"{self.prefix}_partial", self.iteration)
+
+    def read_state(self) -> tuple[int, list[Floats]]:
+        """current_step and the history. Caffe itself would resume from a cut file, with the wrong rate."""
         try:
             state = SolverState.FromString(self.state.read_bytes())
         except DecodeError:
@@ -36,13 +42,23 @@ class Snapshot:
             raise CarveError(
                 f"{self.state} is truncated or damaged. Restore it, or train into another --out."
             )
+        return state.current_step, [blob_to_array(blob) for blob in state.history]
 
-    def move_to(self, other: "Snapshot") -> None:
+    def write_state(self, current_step: int, history: Sequence[Floats]) -> None:
+        pieces = [SolverState(iter=self.iteration).SerializeToString(), self._weights_field()]
+        blobs = [field_pieces(SolverState.HISTORY_FIELD_NUMBER, blob_pieces(blob)) for blob in history]
+        last = SolverState(current_step=current_step).SerializeToString()
+        write_pieces(self.state, [*pieces, *(piece for blob in blobs for piece in blob), last])
+
+    def finish(self) -> None:
+        """Moves what Caffe wrote to `unfinished` here."""
+        written = self.unfinished
         # The state names its weights. When a field occurs twice protobuf keeps the last, so appending the
         # new name saves rewriting a file as large as the net.
-        renamed = SolverState(learned_net=str(other.weights.relative_to(other.folder)))
-        with self.state.open("ab") as file:
-            file.write(renamed.SerializeToString())
-        other.weights.parent.mkdir(exist_ok=True)
-        move_into_place(self.weights, other.weights)
-        move_into_place(self.state, other.state)
+        with written.state.open("ab") as file:
+            file.write(self._weights_field())
+        move_into_place(written.weights, self.weights)
+        move_into_place(written.state, self.state)
+
+    def _weights_field(self) -> bytes:
+        return SolverState(learned_net=str(self.weights.relative_to(self.folder))).SerializeToString()

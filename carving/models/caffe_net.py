@@ -11,6 +11,18 @@ from carving.engines.base import Engine, Model
 from carving.errors import CarveError
 from carving.models.tagger import Tagger, gather
 
+SMALLEST_CROP_SHARE = 0.75
+LUMA = np.array([0.114, 0.587, 0.299], np.float32)  # of blue, green and red
+
+
+def crop_fits(crop: int, size: int) -> bool:
+    """Whether a crop shows most of the picture."""
+    return SMALLEST_CROP_SHARE * size <= crop <= size
+
+
+def _grey(image: Pixels) -> Pixels:
+    return np.asarray(np.rint(np.tensordot(LUMA, image, 1))[None], np.uint8)
+
 
 @dataclass
 class CaffeTagger(Tagger):
@@ -21,6 +33,8 @@ class CaffeTagger(Tagger):
     image_size: tuple[int, int]
 
     def score_batches(self, images: Iterable[Pixels]) -> Iterator[Floats]:
+        if self.model.input_shape[1] == 1:
+            images = map(_grey, images)
         for scores in self.engine.forward(self.model, images, [self.score_blob]):
             if not np.isfinite(scores).all():
                 raise CarveError(

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from carving.errors import CarveError, indented
 from carving.formats.caffemodel import Shapes, Weights, fits, read_caffemodel
+from carving.models.caffe_net import LUMA
 
 log = logging.getLogger(__name__)
 
@@ -15,7 +16,7 @@ log = logging.getLogger(__name__)
 class Match:
     path: Path
     loaded: Weights  # in the net's shapes
-    new: list[str]  # heads that the file lacks
+    new: list[str]  # the layers that start from their fillers
     replaced: list[str]  # for each head of another width, a sentence
     unused: list[str]
 
@@ -25,9 +26,34 @@ class Match:
         log.info("Layers from %s\n%s", self.path, indented([*lines, *self.replaced]))
 
 
-def match_weights(path: Path, shapes: Shapes, heads: Collection[str] = ()) -> Match:
-    """Every layer in `shapes` must be filled from the file, except that `heads` may start afresh."""
+def match_weights(path: Path, shapes: Shapes) -> Match:
+    """Every layer in `shapes` must be filled from the file."""
+    advice = "Use the prototxt that belongs to these weights, or check that the file is complete."
+    return _match(path, read_caffemodel(path), shapes, (), advice)
+
+
+def match_for_training(path: Path, shapes: Shapes, may_be_new: Collection[str]) -> Match:
     stored = read_caffemodel(path)
+    first = next(iter(shapes))
+    filters = stored[first][0] if first in stored else None
+    if (
+        filters is not None
+        and filters.ndim == len(shapes[first][0]) == 4
+        and (filters.shape[1], shapes[first][0][1]) == (1, 3)
+    ):
+        # Data folders are in colour. These filters give, on colour, what the stored ones give on grey.
+        stored[first][0] = filters * LUMA[:, None, None]
+        log.info("%s was trained on grey images, so its filters are spread over the three colours.", first)
+    advice = (
+        "Use the net that belongs to these weights. To train some layers from scratch, pass --new-layers."
+    )
+    match = _match(path, stored, shapes, may_be_new, advice)
+    if not match.loaded:
+        raise CarveError(f"{path} fills no layer of this net. {advice}")
+    return match
+
+
+def _match(path: Path, stored: Weights, shapes: Shapes, may_be_new: Collection[str], advice: str) -> Match:
     loaded: Weights = {}
     new, replaced, faults = [], [], []
     for name, wanted in shapes.items():
@@ -37,18 +63,18 @@ def match_weights(path: Path, shapes: Shapes, heads: Collection[str] = ()) -> Ma
             continue
         found = _describe([blob.shape for blob in blobs]) if blobs else "nothing"
         mismatch = f"the net needs {_describe(wanted)}, and the file has {found}"
-        if name not in heads:
+        if name not in may_be_new:
             faults.append(f"{name}: {mismatch}")
             continue
         new.append(name)
         if blobs:
-            replaced.append(f"{name} is replaced by a new head: {mismatch}")
-    unused = [name for name in stored if name not in loaded]
+            replaced.append(f"{name} is replaced by a new one: {mismatch}")
+    unused = [name for name in stored if name not in shapes]
     if faults:
         raise CarveError(
             f"{path} does not fill these layers:\n{indented(faults)}\n"
             f"Layers are matched by name; the file's unused ones are: {', '.join(unused) or 'none'}. "
-            "Use the prototxt that belongs to these weights, or check that the file is complete."
+            + advice
         )
     return Match(path, loaded, new, replaced, unused)
 

@@ -13,11 +13,14 @@ import numpy as np
 import carving
 from carving.data.folder import MEAN, DataFolder
 from carving.data.stores import write_labels
+from carving.engines.base import Engine
 from carving.errors import CarveError, indented
 from carving.files import LOCK_NAME, partial_name, write_bytes
-from carving.formats.caffe_pb2 import TEST, TRAIN, SolverParameter
-from carving.formats.prototxt import write_prototxt
+from carving.formats.caffe_pb2 import TEST, TRAIN, NetParameter, SolverParameter
+from carving.formats.caffemodel import Weights, write_caffemodel
+from carving.formats.prototxt import read_net, write_prototxt
 from carving.methods import METHODS
+from carving.models.weights import match_for_training, match_weights
 from carving.training import run_folder
 from carving.training.differences import find_differences
 from carving.training.net_folder import DEPLOY, SOLVER, TRAIN_VAL, NetFolder, shipped_nets
@@ -41,7 +44,7 @@ class Job:
     """A command that has been checked against its net and data. Nothing is written until `launch`."""
 
     def __init__(self, data: DataFolder, out: Path, options: TrainOptions) -> None:
-        self.data, self.out, self.net = data, out, NetFolder(options.net)
+        self.data, self.out, self.net, self._options = data, out, NetFolder(options.net), options
         check_solver(self.net)
         self._check_image_size(options.net)
         self.train, self.val = data.split("train"), data.split("val")
@@ -54,15 +57,29 @@ class Job:
             self._check_can_carve()
         self._check_out_is_ours()
 
-    def launch(self) -> Launch:
+    def launch(self, engine: Engine) -> Launch:
         """Call with the run folder locked."""
         previous = RunFolder.open(self.out) if (self.out / run_folder.MANIFEST).exists() else None
         if previous and previous.record.stages:
-            return self._resume(previous)
+            return self._resume(previous, engine)
         # With no finished stage there is nothing to lose, so a mended net may simply start over.
-        return self._write(self._plan(self._new_record(), self._fresh_plan))
+        launch = self._plan(self._new_record(), self._fresh_plan)
+        deploy = deploy_net(launch.wiring, self.method.loss, launch.run.record.preprocessing.crop)
+        initial = self._initial_weights(launch.wiring, deploy, engine)
+        self._write(launch)
+        self._write_first_files(launch, deploy, initial)
+        return launch
 
-    def _resume(self, previous: RunFolder) -> Launch:
+    def _initial_weights(self, wiring: Wiring, deploy: NetParameter, engine: Engine) -> Weights | None:
+        if not self._options.weights:
+            return None
+        heads = [head.name for head in wiring.heads]
+        shapes = engine.parameter_shapes(deploy)
+        match = match_for_training(self._options.weights, shapes, [*heads, *self._options.new_layers])
+        match.announce()
+        return match.loaded
+
+    def _resume(self, previous: RunFolder, engine: Engine) -> Launch:
         last = previous.record.stages[-1]
         stages = plan_stages(self.settings, self._iterations_per_epoch, after=last)
         record = replace(
@@ -79,8 +96,12 @@ class Job:
                 "Resume it with the settings it has, or choose another --out."
             )
         if stages:
-            previous.snapshot(last).check_whole()
-        return self._write(launch)
+            previous.snapshot(last).read_state()  # both raise if the file is not whole
+            match_weights(
+                previous.snapshot(last).weights, engine.parameter_shapes(read_net(self.out / DEPLOY))
+            )
+        self._write(launch)
+        return launch
 
     def _plan(self, record: RunRecord, stages: list[PlannedStage]) -> Launch:
         template = self.net.wiring
@@ -97,23 +118,22 @@ class Job:
         )
         return Launch(RunFolder(self.out, record), Wiring(net, template.source), solver, stages)
 
-    def _write(self, launch: Launch) -> Launch:
-        run, wiring = launch.run, launch.wiring
-        run.save()  # first, so that the folder is known as ours
-        write_prototxt(self.out / TRAIN_VAL, wiring.net)
+    def _write(self, launch: Launch) -> None:
+        launch.run.save()  # first, so that the folder is known as ours
+        write_prototxt(self.out / TRAIN_VAL, launch.wiring.net)
         write_prototxt(self.out / SOLVER, launch.solver)
-        if not run.record.stages:
-            write_prototxt(
-                self.out / DEPLOY, deploy_net(wiring, self.method.loss, run.record.preprocessing.crop)
-            )
-            write_bytes(self.out / MEAN, (self.data.path / MEAN).read_bytes())
-            for split, labels, path in (
-                ("train", self.train.labels, run.round_labels(0)),
-                ("val", self.val.labels, self.out / "labels" / "val.h5"),
-            ):
-                write_labels(path, self.method.loss.targets(labels), wiring.label_blob)
-                run.point_at_labels(split, path)
-        return launch
+
+    def _write_first_files(self, launch: Launch, deploy: NetParameter, initial: Weights | None) -> None:
+        write_prototxt(self.out / DEPLOY, deploy)
+        write_bytes(self.out / MEAN, (self.data.path / MEAN).read_bytes())
+        if initial:
+            write_caffemodel(self.out / run_folder.INITIAL_WEIGHTS, deploy, initial)
+        for split, labels, path in (
+            ("train", self.train.labels, launch.run.round_labels(0)),
+            ("val", self.val.labels, self.out / "labels" / "val.h5"),
+        ):
+            write_labels(path, self.method.loss.targets(labels), launch.wiring.label_blob)
+            launch.run.point_at_labels(split, path)
 
     def _new_record(self) -> RunRecord:
         transform, size = self.net.wiring.transform, self.data.record.size

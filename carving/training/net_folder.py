@@ -9,6 +9,7 @@ import carving
 from carving.errors import CarveError
 from carving.files import read_text
 from carving.formats.prototxt import read_net, read_solver
+from carving.models.caffe_net import crop_fits
 from carving.training.wiring import Wiring
 
 TRAIN_VAL = "train_val.prototxt"
@@ -17,7 +18,6 @@ DEPLOY = "deploy.prototxt"
 SCHEDULE = "schedule.toml"
 
 STORED_PER_CROP = 256 / 227  # AlexNet's margin for random crops
-SMALLEST_CROP_SHARE = 0.75
 
 Count = Annotated[int, msgspec.Meta(ge=1)]
 
@@ -53,7 +53,7 @@ class NetFolder:
 
     def fits(self, size: int) -> bool:
         crop = self.wiring.transform.crop_size
-        return not crop or SMALLEST_CROP_SHARE * size <= crop <= size
+        return not crop or crop_fits(crop, size)
 
 
 def _locate(name_or_folder: str) -> Path:

@@ -28,7 +28,7 @@ FORMAT_VERSION = 1
 MANIFEST = "run.json"
 LOG = "train.log"
 SNAPSHOT_PREFIX = "snapshots/net"
-PARTIAL_PREFIX = "snapshots/partial"
+INITIAL_WEIGHTS = "initial.caffemodel"
 
 
 @dataclass(frozen=True)
@@ -119,8 +119,6 @@ class RunFolder:
         for snapshot in map(self.snapshot, self.record.stages):
             for path in {snapshot.weights, snapshot.state} - keep:
                 path.unlink(missing_ok=True)
-        for path in self.path.glob(f"{PARTIAL_PREFIX}_iter_*"):
-            path.unlink()
 
     def tagger(self, engine: Engine) -> CaffeTagger:
         """The best snapshot, checked to be whole. It needs nothing outside the run folder."""

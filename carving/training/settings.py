@@ -1,10 +1,13 @@
 """A run's settings. An option beats the net's solver file, which beats its schedule.toml."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from pathlib import Path
 
 from carving.errors import CarveError
+from carving.files import file_digest
 from carving.methods import METHODS
 from carving.training.net_folder import NetFolder
 
@@ -20,6 +23,8 @@ class TrainOptions:
     carve_every: int | None = None
     gamma: float = 0.7
     seed: int | None = None
+    weights: Path | None = None
+    new_layers: Sequence[str] = ()  # besides the head, those that `weights` need not fill
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,7 @@ class Settings:
     carve_every: int
     gamma: float
     seed: int
+    weights: str | None = None  # the SHA-256 of the caffemodel that the run started from
 
 
 def settle(options: TrainOptions, net: NetFolder, iterations_per_epoch: Fraction) -> Settings:
@@ -47,6 +53,7 @@ def settle(options: TrainOptions, net: NetFolder, iterations_per_epoch: Fraction
         carve_every=options.carve_every or net.defaults.carve_every,
         gamma=options.gamma,
         seed=max(net.solver.random_seed, 0) if options.seed is None else options.seed,
+        weights=file_digest(options.weights) if options.weights else None,
     )
 
 

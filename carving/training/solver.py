@@ -18,6 +18,10 @@ UNSUPPORTED_FIELDS = (
     "train_state",
     "test_state",
 )
+DRIVERS_FIELDS = (
+    "test_iter test_interval test_initialization test_compute_loss display average_loss debug_info device_id "
+    "snapshot snapshot_format snapshot_diff snapshot_after_train"
+)
 
 
 def check_solver(net: NetFolder) -> None:
@@ -54,12 +58,11 @@ def resolve_solver(
     return solver
 
 
-def stage_solver(solver: SolverParameter, stage_number: int, snapshot_prefix: str) -> SolverParameter:
+def stage_solver(solver: SolverParameter, stage_number: int) -> SolverParameter:
     """The solver for one stage. The driver does the scoring, logging and snapshots itself."""
     solver = copy_of(solver)
-    for field in ("test_iter", "test_interval", "display", "snapshot", "snapshot_format", "snapshot_diff"):
-        solver.ClearField(field)
-    solver.snapshot_prefix = snapshot_prefix
+    for field in DRIVERS_FIELDS.split():
+        solver.ClearField(field)  # type: ignore[arg-type]
     # With one seed for all stages, each would replay the crops, mirrors and dropout masks of the first.
     solver.random_seed = int(np.random.SeedSequence([solver.random_seed, stage_number]).generate_state(1)[0])
     return solver

@@ -27,8 +27,6 @@ class Wiring:
 
     def __init__(self, net: NetParameter, source: Path) -> None:
         self.net, self.source = net, source
-        if net.layers:
-            self.refuse("it uses the old `layers {` syntax. Convert it with Caffe's upgrade_net_proto_text.")
         self.layers = {phase: layers_in_phase(net, phase) for phase in PHASES}
         self.images = {phase: self._image_layer(phase) for phase in PHASES}
         self.losses = {phase: self._loss_layers(phase) for phase in PHASES}

@@ -3,7 +3,7 @@ import re
 
 
 def test_the_demo_carves_and_learns(carve, tmp_path):
-    result = carve("demo", "--out", tmp_path / "demo")
+    result = carve("demo", "--out", tmp_path / "demo", "--engine", "caffe")
     assert "synthetic" in result.out
     assert "Round 3" in result.err
     chance = float(re.search(r"frequencies alone score (\S+)", result.out)[1])

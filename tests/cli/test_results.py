@@ -25,12 +25,14 @@ result = [row for _ in range(4) for row in net.forward(["logits"])["logits"].tol
 
 
 @pytest.mark.parametrize("batch", [1, 7, 23, 50])
-def test_eval_counts_each_image_once_at_any_batch_size(carve, carved, data, caffes_scores, tmp_path, batch):
+def test_eval_counts_each_image_once_at_any_batch_size(
+    carve, carved, data, caffes_scores, engine_name, tmp_path, batch
+):
     run = shutil.copytree(carved.path, tmp_path / "run")
     net = read_net(run / "deploy.prototxt")
     net.layer[0].input_param.shape[0].dim[0] = batch
     write_prototxt(run / "deploy.prototxt", net)
-    result = json.loads(carve("eval", run, "--json").out)
+    result = json.loads(carve("eval", run, "--json", "--engine", engine_name).out)
     truth = data.split("test").labels
     hits = [t[np.argsort(-s)[: t.sum()]].mean() for s, t in zip(caffes_scores, truth, strict=True)]
     assert (result["images"], result["split"]) == (23, "test")
@@ -39,8 +41,11 @@ def test_eval_counts_each_image_once_at_any_batch_size(carve, carved, data, caff
     assert [row["name"] for row in result["attributes"]] == data.record.attributes
 
 
-def test_predict_on_files_equals_caffe_on_the_store(carve, carved, data, scenes, caffes_scores, tmp_path):
-    carve("predict", carved.path, scenes["test"].with_suffix(""), "--csv", tmp_path / "scores.csv")
+def test_predict_on_files_equals_caffe_on_the_store(
+    carve, carved, data, scenes, caffes_scores, engine_name, tmp_path
+):
+    images = scenes["test"].with_suffix("")
+    carve("predict", carved.path, "--engine", engine_name, images, "--csv", tmp_path / "scores.csv")
     rows = read_csv(tmp_path / "scores.csv")
     assert [row["image"] for row in rows] == [
         row["image"] for row in read_csv(data.path / "test/sources.csv")

@@ -1,7 +1,15 @@
 import shutil
 import subprocess
 import sys
+from itertools import islice
 
+import gpu_check
+import plain_loop
+
+from carving.engines.torch.feeding import Feeder
+from carving.engines.torch.layers import REGISTRY
+from carving.formats.prototxt import read_net
+from carving.training.net_folder import NetFolder
 from tests.support import ROOT
 
 
@@ -30,3 +38,43 @@ def test_the_installer_keeps_out_of_another_environment(tmp_path):
     (tmp_path / "prefix/conda-meta").mkdir(parents=True)
     assert "not made by this script" in install(tmp_path, "conda")
     assert (tmp_path / "prefix/conda-meta").exists()
+
+
+def test_the_gpu_check_passes_with_the_cpu_in_the_gpus_place(tmp_path):
+    findings = list(gpu_check.check_small_nets("cpu", tmp_path))
+    assert len(findings) == 18
+    assert [finding for finding in findings if not finding.passed] == []
+
+
+def test_the_gpu_check_catches_a_device_that_computes_wrongly(tmp_path, monkeypatch):
+    gather = Feeder.endless_batches
+
+    def skipping_a_batch(feeder, store, size):
+        batches = gather(feeder, store, size)
+        return batches if feeder.images.held(store) is None else islice(batches, 1, None)
+
+    monkeypatch.setattr(Feeder, "endless_batches", skipping_a_batch)
+    failed = [
+        finding.what
+        for finding in islice(gpu_check.check_small_nets("cpu", tmp_path), 4)
+        if not finding.passed
+    ]
+    assert failed == ["every layer, softmax, SGD, float32, held: training"]
+
+
+def test_the_gpu_check_has_every_layer():
+    types = {layer.type for layer in NetFolder(str(gpu_check.EVERY_LAYER)).wiring.net.layer}
+    assert set(REGISTRY) - types == {"Input", "SigmoidCrossEntropyLoss"}  # the driver brings in those two
+
+
+def test_the_benchmarks_plain_loop_is_the_same_net(torch_engine):
+    shapes = torch_engine.parameter_shapes(read_net(ROOT / "prototxt/alexnet/deploy.prototxt"))
+    expected = [shape for blobs in shapes.values() for shape in blobs]
+    assert [tuple(parameter.shape) for parameter in plain_loop.alexnet().parameters()] == expected
+
+
+def test_make_gpu_check_names_what_a_bare_python_lacks():
+    python = f"PYTHON={sys.executable} -S"
+    done = subprocess.run(["make", "gpu-check", python], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode
+    assert "pip install --no-deps --target extra charset-normalizer" in done.stderr

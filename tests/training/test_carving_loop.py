@@ -12,6 +12,7 @@ from carving.formats.blobs import read_mean
 from carving.formats.prototxt import read_net, read_solver, write_prototxt
 from tests.support import (
     TINY_SIZE,
+    WITHOUT_CHANCE,
     caffe_tool,
     edited_net,
     literal_algorithm_1,
@@ -59,10 +60,11 @@ for labels in np.load("labels.npy"):
 """
 
 
-def test_the_resumed_solver_trains_on_the_rewritten_labels_with_the_right_images(train_tiny, data, tmp_path):
+def test_the_resumed_solver_trains_on_the_rewritten_labels_with_the_right_images(
+    train_tiny, data, engine, tmp_path
+):
     """Replays the carved stage with no LMDB or HDF5: each source file is fed beside its pseudo-labels."""
-    without_chance = [("crop_size: 15 ", ""), ("mirror: true ", ""), ('type: "Dropout"', 'type: "ReLU"')]
-    run = train_tiny(tmp_path / "run", edited_net(tmp_path / "net", without_chance), epochs=6)
+    run = train_tiny(tmp_path / "run", edited_net(tmp_path / "net", WITHOUT_CHANCE), epochs=6, engine=engine)
     before, after = run.record.stages[-2:]
     assert (before.round, after.round) == (0, 1)
 
@@ -127,15 +129,15 @@ def test_softmax(train_tiny, data, caffe, tmp_path):
     assert run.record.stages[-1].loss < run.record.stages[0].loss
 
 
-def test_each_stage_draws_new_crops(train_tiny, tmp_path):
+def test_each_stage_draws_new_crops(train_tiny, engine, tmp_path):
     frozen = edited_net(tmp_path / "net", solver=[("base_lr: 0.01", "base_lr: 0")])
-    run = train_tiny(tmp_path / "run", frozen, method="sigmoid")
+    run = train_tiny(tmp_path / "run", frozen, method="sigmoid", engine=engine)
     assert len({stage.loss for stage in run.record.stages}) == 4
 
 
-def test_the_seed_decides_the_weights(train_tiny, carved, tmp_path):
-    same, other = train_tiny(tmp_path / "same", seed=0), train_tiny(tmp_path / "other", seed=1)
-    weights = [run.snapshot(run.record.stages[-1]).weights.read_bytes() for run in (carved, same, other)]
+def test_the_seed_decides_the_weights(train_tiny, engine, tmp_path):
+    runs = [train_tiny(tmp_path / str(i), seed=seed, engine=engine) for i, seed in enumerate([0, 0, 1])]
+    weights = [run.snapshot(run.record.stages[-1]).weights.read_bytes() for run in runs]
     assert weights[0] == weights[1] != weights[2]
 
 

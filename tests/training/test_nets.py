@@ -14,8 +14,9 @@ from carving.formats.prototxt import read_net, read_solver
 from carving.methods import SIGMOID, SOFTMAX
 from carving.training.net_folder import NetFolder, shipped_nets
 from carving.training.resolve import deploy_net, resolve_net
+from carving.training.run_folder import RunFolder
 from carving.training.wiring import Wiring
-from tests.support import CARVE, TINY_NET, edited_net, read_csv
+from tests.support import CARVE, TINY_NET, assert_close, edited_net, read_csv
 
 EXTRA_CONV = """layer {
   name: "my conv" type: "Convolution" bottom: "active_parts" top: "mine"
@@ -112,11 +113,11 @@ def test_an_abort_is_one_line_and_the_mended_net_then_runs(train_tiny, tmp_path,
 
 
 @pytest.mark.parametrize("method", ["carve", "softmax"])
-def test_divergence_names_the_layer_and_the_solver_file(train_tiny, tmp_path, method):
+def test_divergence_names_the_layer_and_the_solver_file(train_tiny, engine, tmp_path, method):
     net = edited_net(tmp_path / "net", solver=[("base_lr: 0.01", "base_lr: 1e20")])
     with pytest.raises(CarveError, match=r"diverged at iteration 2: layer 'parts'.*net/solver.prototxt"):
-        train_tiny(tmp_path / "run", net, method=method)
-    assert not list((tmp_path / "run/snapshots").iterdir())
+        train_tiny(tmp_path / "run", net, method=method, engine=engine)
+    assert not list(tmp_path.glob("run/snapshots/*"))
 
 
 def test_the_solver_gets_its_schedule(carved):
@@ -155,7 +156,9 @@ def test_data_that_is_too_small_is_refused(train_tiny, tmp_path):
         train_tiny(tmp_path / "run", "alexnet")
 
 
-def test_full_alexnet_gets_through_two_rounds_on_real_photographs(real_data, carve, tmp_path):
+def test_full_alexnet_gets_through_two_rounds_on_real_photographs(
+    real_data, carve, caffe, torch_engine, tmp_path
+):
     split = real_data / "ucmerced/split"
     for name, rows in (("train", 64), ("val", 10)):
         lines = (split / f"{name}.csv").read_text().splitlines()[: rows + 1]
@@ -179,4 +182,8 @@ def test_full_alexnet_gets_through_two_rounds_on_real_photographs(real_data, car
     labels = read_labels(tmp_path / "run/labels/round_002.h5")
     assert len(labels) == len(read_csv(tmp_path / "data/train/sources.csv")) == 64
     assert len(np.unique(labels)) > 100
+    run, images = RunFolder.open(tmp_path / "run"), DataFolder(tmp_path / "data").split("val").images
+    for blob in ("conv1", "conv2", "conv3", "conv4", "conv5", "fc8"):
+        taggers = [run.tagger_after(run.best_stage(), engine) for engine in (torch_engine, caffe)]
+        assert_close(*(tagger.responses(images, [blob]) for tagger in taggers), what=blob)
     shutil.rmtree(tmp_path / "run")  # a gigabyte

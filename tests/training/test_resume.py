@@ -26,7 +26,7 @@ def copy(carved, tmp_path):
 
 
 @pytest.mark.parametrize("iteration", [5, 13, 30, 48])
-def test_a_resumed_run_equals_an_undisturbed_one(train_tiny, carved, tmp_path, monkeypatch, iteration):
+def test_a_resumed_run_equals_an_undisturbed_one(train_tiny, engine, tmp_path, monkeypatch, iteration):
     steps = iter(range(1, 49))
 
     def interrupt(*_):
@@ -36,14 +36,15 @@ def test_a_resumed_run_equals_an_undisturbed_one(train_tiny, carved, tmp_path, m
     with monkeypatch.context() as patch:
         patch.setattr(Monitor, "step_finished", interrupt)
         with pytest.raises(KeyboardInterrupt):
-            train_tiny(tmp_path / "run")
+            train_tiny(tmp_path / "run", engine=engine)
     assert len(RunFolder.open(tmp_path / "run").record.stages) == (iteration - 1) // 12
-    assert final_weights(train_tiny(tmp_path / "run")) == final_weights(carved)
+    resumed, undisturbed = (train_tiny(tmp_path / name, engine=engine) for name in ("run", "undisturbed"))
+    assert final_weights(resumed) == final_weights(undisturbed)
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_ctrl_c_stops_the_command_and_its_caffe(data, train_tiny, tmp_path, stop):
-    words = ["train", data.path, "--out", tmp_path / "run", "--net", TINY_NET, "--engine", "caffe"]
+def test_ctrl_c_stops_the_command_and_its_children(data, train_tiny, engine_name, tmp_path, stop):
+    words = ["train", data.path, "--out", tmp_path / "run", "--net", TINY_NET, "--engine", engine_name]
     with subprocess.Popen(
         [*CARVE, *words, "--epochs", "100000"],
         stderr=subprocess.PIPE,
@@ -51,7 +52,7 @@ def test_ctrl_c_stops_the_command_and_its_caffe(data, train_tiny, tmp_path, stop
         start_new_session=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits "ignore"
     ) as process:
-        next(line for line in process.stderr if line.startswith("Round 1"))
+        next(line for line in process.stderr if line.startswith("Round 2"))
         os.killpg(process.pid, stop)  # as a terminal or a scheduler does
         rest = process.stderr.read()
     assert process.returncode == 130

@@ -3,18 +3,19 @@
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 
 import numpy as np
 
 from carving.arrays import Floats, Pixels
-from carving.engines.base import DivergedError, Engine, EngineError, Model, Stage
+from carving.engines.base import DivergedError, Engine, EngineError, Model, Stage, centre_crop
 from carving.engines.caffe.interpreter import find_interpreter
 from carving.engines.caffe.process import WorkerProcess
 from carving.engines.caffe.worker import Message
 from carving.errors import CarveError
 from carving.formats.caffe_pb2 import NetParameter, SolverParameter
 from carving.formats.caffemodel import Shapes
-from carving.formats.prototxt import as_text
+from carving.formats.prototxt import as_text, copy_of
 
 
 class CaffeEngine(Engine):
@@ -44,14 +45,24 @@ class CaffeEngine(Engine):
             shapes = self._worker.call("open_net", net=path)["shapes"]
         return {name: [tuple(shape) for shape in blobs] for name, blobs in shapes}
 
-    def train(self, stage: Stage, on_step: Callable[[float], None]) -> None:
+    def train(self, stage: Stage, on_step: Callable[[float], None]) -> Callable[[], None]:
         folder = stage.end.folder
-        with _as_file(stage.solver) as solver:
-            state = str(stage.start.state.relative_to(folder)) if stage.start else None
-            self._worker.call("open_solver", folder=str(folder.absolute()), solver=solver, state=state)
+        solver = copy_of(stage.solver)
+        solver.snapshot_prefix = stage.end.unfinished.prefix
+        stage.end.weights.parent.mkdir(exist_ok=True)
+        with _as_file(solver) as path:
+            self._worker.call(
+                "open_solver",
+                folder=str(folder.absolute()),
+                solver=path,
+                state=stage.start and str(stage.start.state.relative_to(folder)),
+                weights=stage.initial_weights and str(stage.initial_weights.absolute()),
+            )
         for iteration in stage.iterations:
             on_step(self._advance("step", iteration + 1)["loss"])
         self._advance("snapshot", stage.end.iteration)
+        stage.end.finish()
+        return lambda: None
 
     def _advance(self, method: str, iteration: int) -> Message:
         reply = self._worker.call(method)
@@ -64,8 +75,10 @@ class CaffeEngine(Engine):
             self._worker.call("open_net", net=path)
         mean = model.mean.astype(np.float32)
         self._worker.call("load", weights=str(model.weights.absolute()), mean=mean, scale=model.scale)
-        for batch in model.batches(images):
-            yield self._worker.call("forward", images=batch, blobs=list(blobs))["means"]
+        batch_size, _, height, width = model.input_shape
+        crops = (centre_crop(image, height, width) for image in images)
+        while batch := list(islice(crops, batch_size)):  # the last may be short, so each image occurs once
+            yield self._worker.call("forward", images=np.stack(batch), blobs=list(blobs))["means"]
 
     def close(self) -> None:
         self._worker.close()

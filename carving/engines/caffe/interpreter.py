@@ -10,6 +10,10 @@ import carving
 from carving.errors import CarveError
 
 
+class CaffeMissingError(CarveError):
+    pass
+
+
 @dataclass(frozen=True)
 class Interpreter:
     path: Path
@@ -42,7 +46,7 @@ def find_interpreter() -> Interpreter:
     for project in (Path(carving.__file__).parents[1], Path(sys.prefix).parent):
         if (packaged := project / ".caffe/bin/python").exists():
             return Interpreter(packaged, own_build=False)
-    raise CarveError(
+    raise CaffeMissingError(
         "Caffe is not installed. Run `make setup` in the project's folder, "
         "or set CAFFE_PYTHON to a Python that can import caffe."
     )

@@ -61,12 +61,14 @@ class Worker:
             self.caffe.set_mode_cpu()
         return {"version": getattr(self.caffe, "__version__", "(unknown version)")}
 
-    def open_solver(self, folder: str, solver: str, state: Optional[str]) -> Message:
+    def open_solver(self, folder: str, solver: str, state: Optional[str], weights: Optional[str]) -> Message:
         self.solver = self.net = None
         os.chdir(folder)
         self.solver = self.caffe.get_solver(solver)
         if state:
             self.solver.restore(state)
+        elif weights:
+            self.solver.net.copy_from(weights)
         return {}
 
     def step(self) -> Message:

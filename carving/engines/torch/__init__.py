@@ -1,0 +1,1 @@
+"""Caffe's files executed by PyTorch, for the GPUs that no packaged Caffe supports."""

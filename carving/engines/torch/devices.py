@@ -1,0 +1,55 @@
+"""Choosing the device and the precision, and setting PyTorch up for them."""
+
+import ctypes
+import platform
+import warnings
+from functools import cache
+
+import torch
+
+NET_BYTES = 5 * 10**9  # of a GPU, never used for images: room for AlexNet at batch 256 in float32
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+
+
+def why_no_gpu() -> str | None:
+    """None if PyTorch can compute on the first CUDA card."""
+    if not torch.backends.cuda.is_built():
+        return "this PyTorch is a CPU build"
+    with warnings.catch_warnings(record=True) as said:  # PyTorch explains a bad driver or card in a warning
+        warnings.simplefilter("always")
+        try:
+            if torch.cuda.is_available():
+                (torch.ones(1, device="cuda") + 1).item()  # fails if the build has no code for the card
+                return None
+            problem = str(said[0].message) if said else "no CUDA card is visible"
+        except RuntimeError as error:
+            problem = str(error)
+    return problem.strip().splitlines()[0].rstrip(".")
+
+
+@cache
+def has_bfloat16(device: torch.device) -> bool:
+    """In hardware. PyTorch's own checks also say yes to a slow emulation."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
+
+
+def describe(device: torch.device) -> str:
+    return f"the GPU ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else "the CPU"
+
+
+def image_budget(device: torch.device) -> int:
+    """The bytes of images to hold on the device. A CPU already has them in the page cache."""
+    return max(0, torch.cuda.mem_get_info(device)[0] - NET_BYTES) // 2 if device.type == "cuda" else 0
+
+
+def configure(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.backends.cudnn.benchmark = True
+        torch.backends.cudnn.allow_tf32 = False  # float32 means float32; TF32 keeps 10 bits
+    elif platform.libc_ver()[0] == "glibc":
+        # By default glibc returns each large block to the system, and every step faults it in again.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_MAX, 0)
+        libc.mallopt(M_TRIM_THRESHOLD, -1)

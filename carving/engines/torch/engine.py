@@ -1,0 +1,125 @@
+"""The engine interface on PyTorch."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from carving.arrays import Floats, Pixels
+from carving.engines.base import Engine, EngineError, Model, Stage
+from carving.engines.torch import devices
+from carving.engines.torch.checkpoints import Checkpoint, read_weights
+from carving.engines.torch.feeding import DeviceImages, Feeder
+from carving.engines.torch.layers.base import Context
+from carving.engines.torch.net import Net
+from carving.engines.torch.solver import Solver, SolverMemory
+from carving.engines.torch.transform import Transform
+from carving.formats.caffe_pb2 import TEST, TRAIN, NetParameter
+from carving.formats.caffemodel import Shapes
+from carving.formats.prototxt import read_net
+
+GPU_FORWARD_BATCH = 128  # a deploy net's small batch would leave a GPU idle
+
+
+@dataclass
+class _Latest:
+    """The end of the last stage, kept so that nothing is read back from the disk."""
+
+    path: Path
+    checkpoint: Checkpoint
+    written_at: int | None = None
+
+    def stands_for(self, weights: Path) -> bool:
+        return weights.absolute() == self.path and (
+            self.written_at is None or self.written_at == weights.stat().st_mtime_ns
+        )
+
+
+class TorchEngine(Engine):
+    def __init__(self, device: str = "cpu", precision: str = "auto") -> None:
+        self.device = torch.device(device)
+        if precision == "auto":
+            precision = "bfloat16" if devices.has_bfloat16(self.device) else "float32"
+        self.dtype = {"float32": torch.float32, "bfloat16": torch.bfloat16}[precision]
+        self.description = f"PyTorch {torch.__version__} on {devices.describe(self.device)} in {precision}"
+        devices.configure(self.device)
+        self.images = DeviceImages(self.device, devices.image_budget(self.device))
+        self._latest: _Latest | None = None
+
+    def parameter_shapes(self, net: NetParameter) -> Shapes:
+        return self._deploy(net).shapes
+
+    def _deploy(self, net: NetParameter) -> Net:
+        return Net(net, Context(TEST, torch.Generator(self.device)))
+
+    def _in_memory(self, weights: Path) -> Checkpoint | None:
+        return self._latest.checkpoint if self._latest and self._latest.stands_for(weights) else None
+
+    def train(self, stage: Stage, on_step: Callable[[float], None]) -> Callable[[], None]:
+        with _naming_lack_of_memory():
+            solver = self._solver(stage)
+            for _ in stage.iterations:
+                on_step(solver.step())
+            latest = self._latest = _Latest(stage.end.weights.absolute(), Checkpoint.of(solver))
+        net = solver.net.spec
+
+        def save() -> None:
+            latest.checkpoint.write(net, stage.end, self.device)
+            latest.written_at = latest.path.stat().st_mtime_ns
+
+        return save
+
+    def _solver(self, stage: Stage) -> Solver:
+        if stage.start:
+            kept = self._in_memory(stage.start.weights)
+            start = kept.copy() if kept else Checkpoint.read(stage.start)
+        else:
+            start = Checkpoint(
+                read_weights(stage.initial_weights) if stage.initial_weights else {}, SolverMemory()
+            )
+        self._latest = None
+        folder = stage.end.folder
+        fillers, crops, dropout = map(int, np.random.SeedSequence(stage.solver.random_seed).generate_state(3))
+        feeder = Feeder(folder, self.images, self.dtype, np.random.default_rng(crops))
+        context = Context(TRAIN, torch.Generator(self.device).manual_seed(dropout), feeder)
+        net = Net(read_net(folder / stage.solver.net), context)
+        net.load(start.weights, fillers)
+        return Solver(stage.solver, net, start.memory)
+
+    def forward(self, model: Model, images: Iterable[Pixels], blobs: Sequence[str]) -> Iterator[Floats]:
+        batch_size, _, height, width = model.input_shape
+        if self.device.type == "cuda":
+            batch_size = max(batch_size, GPU_FORWARD_BATCH * 227**2 // max(height * width, 227**2))
+        with _naming_lack_of_memory():
+            net = self._deploy(model.net)
+            kept = self._in_memory(model.weights)
+            net.load(kept.weights if kept else read_weights(model.weights))
+            transform = Transform(model.mean, model.scale, (height, width), self.device, self.dtype)
+            for batch in self.images.batches(images, batch_size):
+                found, _ = net.forward({model.net.layer[0].top[0]: transform.centred(batch)}, keep=blobs)
+                means = [_spatial_mean(found[name]) for name in blobs]
+                yield torch.cat(means, dim=1).cpu().numpy()
+
+    def close(self) -> None:
+        self._latest = None
+        self.images = DeviceImages(self.device, 0)
+
+
+def _spatial_mean(blob: torch.Tensor) -> torch.Tensor:
+    return blob.mean(tuple(range(2, blob.dim())), dtype=torch.float32) if blob.dim() > 2 else blob.float()
+
+
+@contextmanager
+def _naming_lack_of_memory() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if not isinstance(error, torch.OutOfMemoryError) and "allocate memory" not in str(error):
+            raise
+        raise EngineError(
+            "The net does not fit in memory. Halve batch_size and double the solver's iter_size, "
+            "which keeps the effective batch."
+        ) from None

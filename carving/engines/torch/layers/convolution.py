@@ -1,0 +1,43 @@
+"""Convolution: a cross-correlation, in groups.
+
+bottom (N, C, H, W), weights (O, C / group, kh, kw), bias (O) -> top (N, O, H', W')
+H' = (H + 2 pad - dilation (kh - 1) - 1) // stride + 1
+"""
+
+from functools import partial
+
+from torch import Size, Tensor
+from torch.nn import functional
+
+from carving.engines.torch.layers.base import BlobSpec, Layer, height_and_width, product
+
+
+class Convolution(Layer):
+    fields = {
+        "convolution_param": "num_output bias_term group dilation weight_filler bias_filler engine "
+        "kernel_size kernel_h kernel_w stride stride_h stride_w pad pad_h pad_w"
+    }
+
+    def set_up(self, *bottoms: Size) -> list[BlobSpec]:
+        p = self.spec.convolution_param
+        if len(bottoms[0]) != 4:
+            raise ValueError("the torch engine convolves only blobs with four axes")
+        kernel = height_and_width(p, "kernel", p.kernel_size, 0)
+        stride = height_and_width(p, "stride", p.stride, 1)
+        if not all([*kernel, *stride, p.num_output, p.group]):
+            raise ValueError("num_output, kernel_size, stride and group must be above zero")
+        channels = bottoms[0][1]
+        if channels % p.group or p.num_output % p.group:
+            raise ValueError(f"group {p.group} must divide its {channels} inputs and {p.num_output} outputs")
+        self._convolve = partial(
+            functional.conv2d,
+            stride=stride,
+            padding=height_and_width(p, "pad", p.pad, 0),
+            dilation=tuple(p.dilation) or 1,
+            groups=p.group,
+        )
+        weights = BlobSpec((p.num_output, channels // p.group, *kernel), p.weight_filler)
+        return [weights, BlobSpec([p.num_output], p.bias_filler)] if p.bias_term else [weights]
+
+    def forward(self, *bottoms: Tensor) -> list[Tensor]:
+        return [product(self._convolve, x, *self.blobs) for x in bottoms]

@@ -1,0 +1,72 @@
+"""The two losses. Each sums over its entries in float32, leaves out ignore_label, and divides by:
+
+FULL: all entries    VALID: those not ignored    BATCH_SIZE: the outer size    NONE: 1
+"""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from carving.engines.torch.layers.base import Layer, canonical_axis
+from carving.formats.caffe_pb2 import AccuracyParameter, LossParameter
+
+LOSS_FIELDS = "ignore_label normalization normalize"
+SMALLEST_LOG = math.log(torch.finfo(torch.float32).tiny)
+
+
+class SigmoidCrossEntropyLoss(Layer):
+    """softplus(x) - x t for logits x (N, ...) and soft targets t of the same count. Default: BATCH_SIZE."""
+
+    fields = {"loss_param": LOSS_FIELDS}
+    is_loss = True
+
+    def forward(self, logits: Tensor, targets: Tensor) -> Tensor:
+        p = self.spec.loss_param
+        targets = targets.float().reshape(logits.shape)
+        entries = functional.binary_cross_entropy_with_logits(logits.float(), targets, reduction="none")
+        return _normalised(entries, counted(p, targets), len(logits), p, LossParameter.BATCH_SIZE)
+
+
+class SoftmaxWithLoss(Layer):
+    """-log softmax(x)[label] for logits (outer..., C, inner...) and a label per position. Default: VALID."""
+
+    fields = {"loss_param": LOSS_FIELDS, "softmax_param": "axis engine"}
+    is_loss = True
+
+    def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
+        p = self.spec.loss_param
+        logits, labels = by_position(logits.float(), labels, self.spec.softmax_param.axis)
+        valid = counted(p, labels)
+        log_p = logits.log_softmax(1).gather(1, labels * valid)
+        # Caffe caps the loss where the probability underflows, but not its gradient.
+        entries = (log_p - log_p.clamp(min=SMALLEST_LOG)).detach() - log_p
+        return _normalised(entries, valid, len(logits), p, LossParameter.VALID)
+
+
+def by_position(scores: Tensor, labels: Tensor, axis: int) -> tuple[Tensor, Tensor]:
+    """Scores as (outer, classes, inner), and class numbers as (outer, 1, inner)."""
+    axis = canonical_axis(axis, scores.dim())
+    scores = scores.reshape(math.prod(scores.shape[:axis]), scores.shape[axis], -1)
+    return scores, labels.long().reshape(len(scores), 1, scores.shape[2])
+
+
+def counted(parameters: LossParameter | AccuracyParameter, labels: Tensor) -> Tensor:
+    if parameters.HasField("ignore_label"):
+        return labels.long() != parameters.ignore_label
+    return torch.ones_like(labels, dtype=torch.bool)
+
+
+def _normalised(entries: Tensor, valid: Tensor, outer: int, p: LossParameter, default: int) -> Tensor:
+    mode = default
+    if p.HasField("normalization"):
+        mode = p.normalization
+    elif p.HasField("normalize"):
+        mode = LossParameter.VALID if p.normalize else LossParameter.BATCH_SIZE
+    total = (entries * valid).sum()
+    if mode == LossParameter.VALID:
+        return total / valid.sum().clamp(min=1)
+    return total / (
+        entries.numel() if mode == LossParameter.FULL else outer if mode == LossParameter.BATCH_SIZE else 1
+    )

@@ -1,0 +1,25 @@
+"""Name every package that this Python lacks for the torch engine. It imports nothing that may be missing."""
+
+import sys
+from importlib.util import find_spec
+
+PACKAGES = {  # module: distribution
+    "charset_normalizer": "charset-normalizer",
+    "cv2": "opencv-python-headless",
+    "google": "protobuf",
+    "h5py": "h5py",
+    "lmdb": "lmdb",
+    "msgspec": "msgspec",
+    "numpy": "numpy",
+    "PIL": "pillow",
+    "torch": "torch",
+    "tqdm": "tqdm",
+}
+
+if missing := " ".join(package for module, package in PACKAGES.items() if not find_spec(module)):
+    sys.exit(
+        f"{sys.executable} lacks: {missing}\n"
+        f"Name another with PYTHON=, or fetch them on a machine with the same Python and a network:\n"
+        f"  pip install --no-deps --target extra {missing}\n"
+        "and run this again with that folder on PYTHONPATH."
+    )

@@ -1,0 +1,155 @@
+"""Check the torch engine on CUDA against the same code on the CPU. It needs neither Caffe nor a network."""
+
+import argparse
+import logging
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from generated_data import generated_data
+
+from carving.arrays import Floats
+from carving.cli.console import run_reporting_errors
+from carving.data.folder import DataFolder
+from carving.engines.torch import devices
+from carving.engines.torch.engine import TorchEngine
+from carving.engines.torch.feeding import DeviceImages
+from carving.errors import CarveError
+from carving.formats.caffemodel import read_caffemodel
+from carving.formats.prototxt import write_prototxt
+from carving.training.driver import train
+from carving.training.net_folder import SOLVER, TRAIN_VAL, NetFolder
+from carving.training.run_folder import RunFolder
+from carving.training.settings import TrainOptions
+
+EVERY_LAYER = Path(__file__).with_name("every_layer")
+SMALL_CARD_BYTES = 5.5e9  # what CUDA leaves of a 6 GB card
+# Relative errors in the L2 norm. A step can move a ReLU across zero, so training is held to less than a pass.
+FORWARD_LIMIT = {"float32": 1e-4, "bfloat16": 0.03}
+TRAINING_LIMIT = {"float32": 0.01, "bfloat16": 0.25}
+
+
+@dataclass(frozen=True)
+class Finding:
+    what: str
+    value: float
+    limit: float
+
+    @property
+    def passed(self) -> bool:
+        return self.value <= self.limit  # False for NaN
+
+
+def error(ours: Floats, reference: Floats) -> float:
+    return float(np.linalg.norm(ours - reference) / np.linalg.norm(reference))
+
+
+def without_dropout(name: str, folder: Path, solver_type: str = "SGD") -> str:
+    """Crops and first weights are drawn on the host. Dropout masks are not, so they differ by device."""
+    net = NetFolder(name)
+    for layer in net.wiring.net.layer:
+        if layer.type == "Dropout":
+            layer.dropout_param.dropout_ratio = 0
+        if layer.type == "Data":
+            layer.data_param.batch_size = 16
+    net.solver.type, net.solver.delta = solver_type, 1e-3
+    write_prototxt(folder / TRAIN_VAL, net.wiring.net)
+    write_prototxt(folder / SOLVER, net.solver)
+    return str(folder)
+
+
+def last_weights(run: RunFolder) -> Floats:
+    layers = read_caffemodel(run.snapshot(run.record.stages[-1]).weights)
+    statistics = {
+        layer.name for layer in NetFolder(str(run.path)).wiring.net.layer if layer.type == "BatchNorm"
+    }
+    return np.concatenate(
+        [blob.ravel() for name in layers if name not in statistics for blob in layers[name]]
+    )
+
+
+def engines_to_check(device: str) -> Iterator[tuple[str, str, TorchEngine]]:
+    for precision, feeding, budget in (
+        ("float32", "held", 2**30),
+        ("float32", "streamed", 0),
+        ("bfloat16", "held", 2**30),
+    ):
+        engine = TorchEngine(device, precision)
+        engine.images = DeviceImages(engine.device, budget)
+        yield f"{precision}, {feeding}", precision, engine
+
+
+def compare(
+    title: str, data: DataFolder, options: TrainOptions, device: str, scratch: Path
+) -> Iterator[Finding]:
+    """Each engine goes on from one epoch on the CPU, and is judged by how it changes the weights."""
+    cpu = TorchEngine("cpu", "float32")
+    begun = train(data, scratch / "begun", replace(options, epochs=1), cpu)
+    start = last_weights(begun)
+
+    def finish(engine: TorchEngine) -> Floats:
+        shutil.rmtree(scratch / "run", ignore_errors=True)
+        shutil.copytree(begun.path, scratch / "run")
+        return last_weights(train(data, scratch / "run", options, engine)) - start
+
+    def responses(engine: TorchEngine) -> Floats:
+        blobs = list(NetFolder(options.net).wiring.conv_blobs().values())
+        return begun.tagger(engine).responses(data.split("train").images, blobs)
+
+    expected_responses, expected_change = responses(cpu), finish(cpu)
+    for name, precision, engine in engines_to_check(device):
+        found = error(responses(engine), expected_responses)
+        yield Finding(f"{title}, {name}: conv responses", found, FORWARD_LIMIT[precision])
+        found = error(finish(engine), expected_change)
+        yield Finding(f"{title}, {name}: training", found, TRAINING_LIMIT[precision])
+    shutil.rmtree(begun.path)
+
+
+def check_small_nets(device: str, scratch: Path) -> Iterator[Finding]:
+    data = generated_data(scratch / "small", 72, 24)
+    for method, solver in (("softmax", "SGD"), ("sigmoid", "Nesterov"), ("sigmoid", "Adam")):
+        options = TrainOptions(
+            without_dropout(str(EVERY_LAYER), scratch / "net", solver), method, 5, carve_every=1
+        )
+        yield from compare(f"every layer, {method}, {solver}", data, options, device, scratch)
+
+
+def check_alexnet(device: str, scratch: Path) -> Iterator[Finding]:
+    data = generated_data(scratch / "large", 32, 256)
+    options = TrainOptions(without_dropout("alexnet", scratch / "net"), "sigmoid", 2, carve_every=1)
+    yield from compare("alexnet", data, options, device, scratch)
+
+    # The shipped net, on a card made to look small. If it does not fit, training stops with a message.
+    total = torch.cuda.get_device_properties(0).total_memory
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    torch.cuda.set_per_process_memory_fraction(min(SMALL_CARD_BYTES / total, 1.0))
+    options = TrainOptions(epochs=24, carve_start=8, carve_every=8)
+    train(data, scratch / "shipped", options, TorchEngine(device, "float32"))
+    peak = torch.cuda.max_memory_allocated()
+    yield Finding("alexnet, float32, batch 256: GB of memory", peak / 1e9, SMALL_CARD_BYTES / 1e9)
+
+
+def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
+    if cause := devices.why_no_gpu():
+        raise CarveError(f"PyTorch cannot use a GPU: {cause}. `carve doctor` says how to mend that.")
+    logging.getLogger("carving").setLevel(logging.WARNING)
+    failed = 0
+    with tempfile.TemporaryDirectory() as scratch:
+        for check in (check_small_nets, check_alexnet):
+            for finding in check("cuda", Path(scratch)):
+                verdict = "ok  " if finding.passed else "FAIL"
+                print(f"{verdict}  {finding.what}: {finding.value:.2g} (limit {finding.limit:g})", flush=True)
+                failed += not finding.passed
+    if failed:
+        raise CarveError(f"{failed} checks failed. Do not trust this GPU's results; use --engine caffe.")
+
+
+if __name__ == "__main__":
+    sys.exit(run_reporting_errors(main))
