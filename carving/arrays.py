@@ -1,5 +1,7 @@
 """Names for the kinds of array that pass between modules."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,3 +10,15 @@ from numpy.typing import NDArray
 Pixels = NDArray[np.uint8]  # (channels, height, width) or a batch of those; BGR, as Caffe stores them
 Floats = NDArray[np.floating[Any]]
 Labels = NDArray[np.bool_]  # (rows, attributes): True where an attribute is known to be present
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """Where heavy arithmetic runs. Its arrays need only NumPy's operators, indexing and `sum`."""
+
+    put: Callable[[Floats], Any]  # to float64, there
+    get: Callable[[Any], Floats]
+    block_elements: int  # a good size to work on at a time
+
+
+HOST = Workspace(lambda array: array.astype(np.float64), np.asarray, block_elements=2**16)  # stays in cache

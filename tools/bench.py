@@ -55,7 +55,7 @@ class Stopwatch(Engine):
     """An engine that notes when each step ends, and how long each carving pass takes."""
 
     def __init__(self, engine: Engine) -> None:
-        self._engine, self.description = engine, engine.description
+        self._engine, self.description, self.workspace = engine, engine.description, engine.workspace
         self.stages: list[list[float]] = []
         self.carving_seconds: list[float] = []
 

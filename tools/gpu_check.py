@@ -22,6 +22,7 @@ from carving.engines.torch.feeding import DeviceImages
 from carving.errors import CarveError
 from carving.formats.caffemodel import read_caffemodel
 from carving.formats.prototxt import write_prototxt
+from carving.methods.algorithm1 import pseudo_labels
 from carving.training.driver import train
 from carving.training.net_folder import SOLVER, TRAIN_VAL, NetFolder
 from carving.training.run_folder import RunFolder
@@ -119,6 +120,14 @@ def check_small_nets(device: str, scratch: Path) -> Iterator[Finding]:
         yield from compare(f"every layer, {method}, {solver}", data, options, device, scratch)
 
 
+def check_algorithm_1(device: str, scratch: Path) -> Iterator[Finding]:
+    rng = np.random.default_rng(0)
+    responses = rng.gamma(2, size=(2000, 1376)).astype(np.float32)
+    given = np.eye(42, dtype=bool)[rng.integers(42, size=len(responses))]
+    ours = pseudo_labels(responses, given, 0.7, TorchEngine(device, "float32").workspace)
+    yield Finding("Algorithm 1", error(ours, pseudo_labels(responses, given, 0.7)), 1e-6)
+
+
 def check_alexnet(device: str, scratch: Path) -> Iterator[Finding]:
     data = generated_data(scratch / "large", 32, 256)
     options = TrainOptions(without_dropout("alexnet", scratch / "net"), "sigmoid", 2, carve_every=1)
@@ -142,7 +151,7 @@ def main() -> None:
     logging.getLogger("carving").setLevel(logging.WARNING)
     failed = 0
     with tempfile.TemporaryDirectory() as scratch:
-        for check in (check_small_nets, check_alexnet):
+        for check in (check_small_nets, check_algorithm_1, check_alexnet):
             for finding in check("cuda", Path(scratch)):
                 verdict = "ok  " if finding.passed else "FAIL"
                 print(f"{verdict}  {finding.what}: {finding.value:.2g} (limit {finding.limit:g})", flush=True)

@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from carving.arrays import Floats, Pixels
+from carving.arrays import HOST, Floats, Pixels, Workspace
 from carving.errors import CarveError
 from carving.formats.caffe_pb2 import NetParameter, SolverParameter
 from carving.formats.caffemodel import Shapes
@@ -65,6 +65,7 @@ def centre_crop(image: np.ndarray, height: int, width: int) -> np.ndarray:
 
 class Engine(ABC):
     description: str  # such as "Caffe 1.0.0 on the CPU"
+    workspace: Workspace = HOST  # for the arithmetic between stages
 
     @abstractmethod
     def parameter_shapes(self, net: NetParameter) -> Shapes:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from carving.arrays import Floats, Labels
+from carving.arrays import Floats, Labels, Workspace
 from carving.methods.algorithm1 import pseudo_labels
 from carving.methods.targets import class_indices, soft_targets
 
@@ -22,8 +22,8 @@ SOFTMAX = Loss("SoftmaxWithLoss", "Softmax", class_indices)
 @dataclass(frozen=True)
 class Method:
     loss: Loss
-    # (conv responses, given labels, gamma) -> the next stage's targets; None keeps the first ones
-    relabel: Callable[[Floats, Labels, float], Floats] | None = None
+    # (conv responses, given labels, gamma, where to compute) -> the next stage's targets; None keeps the first ones
+    relabel: Callable[[Floats, Labels, float, Workspace], Floats] | None = None
 
 
 METHODS = {

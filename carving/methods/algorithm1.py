@@ -14,31 +14,27 @@ The paper does not say what v / h is when h is not positive, or when no row is l
 
 import numpy as np
 
-from carving.arrays import Floats, Labels
+from carving.arrays import HOST, Floats, Labels, Workspace
 from carving.methods.targets import PRESENT, UNKNOWN
 
-BLOCK_ELEMENTS = 2**16  # responses handled at a time: the temporaries stay in the CPU's cache
 
-
-def pseudo_labels(responses: Floats, given: Labels, gamma: float) -> Floats:
+def pseudo_labels(responses: Floats, given: Labels, gamma: float, workspace: Workspace = HOST) -> Floats:
     """p from v. Works on a block of rows and one attribute at a time, so z is never built."""
+    put, get = workspace.put, workspace.get
     maps = responses.shape[1]
-    block_rows = max(1, BLOCK_ELEMENTS // maps)
+    block_rows = max(1, workspace.block_elements // maps)
     blocks = [slice(start, start + block_rows) for start in range(0, len(responses), block_rows)]
 
-    totals = np.zeros((given.shape[1], maps))
-    for block in blocks:
-        totals += given[block].T.astype(np.float64) @ responses[block]
-    h = totals / np.maximum(given.sum(axis=0), 1)[:, None]
-    lower = np.where(h > 0, gamma * h, np.inf)  # no response reaches an infinite bound
-    inverse = np.divide(1, h, out=np.zeros_like(h), where=h > 0)
+    totals = sum(put(given[block].T.astype(np.float32)) @ put(responses[block]) for block in blocks)
+    h = get(totals) / np.maximum(given.sum(axis=0), 1)[:, None]
+    lower = put(np.where(h > 0, gamma * h, np.inf))  # no response reaches an infinite bound
+    upper, inverse = put(h), put(np.divide(1, h, out=np.zeros_like(h), where=h > 0))
 
     p = np.empty(given.shape, np.float32)
     for block in blocks:
-        v = responses[block].astype(np.float64)
+        v = put(responses[block])
         for m in range(len(h)):
-            within = (lower[m] <= v) & (v <= h[m])  # (block rows, maps)
-            outside = maps - np.count_nonzero(within, axis=1)
-            p[block, m] = ((v * within) @ inverse[m] + UNKNOWN * outside) / maps
+            within = (lower[m] <= v) & (v <= upper[m])  # (block rows, maps)
+            p[block, m] = get((v * within) @ inverse[m] + UNKNOWN * (maps - within.sum(1))) / maps
     p[given] = PRESENT
     return p

@@ -71,7 +71,7 @@ def _carve(job: Job, launch: Launch, engine: Engine, stage: PlannedStage, monito
     run = launch.run
     tagger = run.tagger_after(run.record.stages[-1], engine)
     responses = tagger.responses(job.train.images, list(launch.wiring.conv_blobs().values()))  # (rows, maps)
-    targets = job.method.relabel(responses, job.train.labels, job.settings.gamma)  # (rows, attributes)
+    targets = job.method.relabel(responses, job.train.labels, job.settings.gamma, engine.workspace)
     # Caffe reads its labels once, when a solver is built. The next stage builds a new one.
     write_labels(run.round_labels(stage.round), targets, launch.wiring.label_blob)
     run.point_at_labels("train", run.round_labels(stage.round))

@@ -1,25 +1,29 @@
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
-from carving.methods import algorithm1
+from carving.arrays import HOST
+from carving.engines.torch import devices
 from carving.methods.algorithm1 import pseudo_labels
 from carving.methods.targets import class_indices, soft_targets
 from tests.support import literal_algorithm_1
 
 
-def assert_equals_the_paper(v, given, gamma):
+def assert_equals_the_paper(v, given, gamma, block_elements=50):
     v, given = np.array(v, np.float32), np.array(given, bool)
     expected = literal_algorithm_1(v, [set(np.flatnonzero(row)) for row in given], given.shape[1], gamma)
-    np.testing.assert_allclose(pseudo_labels(v, given, gamma), expected, rtol=1e-6)
+    for workspace in (HOST, devices.workspace(torch.device("cpu"))):
+        found = pseudo_labels(v, given, gamma, replace(workspace, block_elements=block_elements))
+        np.testing.assert_allclose(found, expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_random_inputs(seed, monkeypatch):
+def test_random_inputs(seed):
     rng = np.random.default_rng(seed)
     rows, maps, attributes = rng.integers(1, 25), rng.integers(1, 12), rng.integers(1, 7)
-    monkeypatch.setattr(algorithm1, "BLOCK_ELEMENTS", int(rng.integers(1, 100)))
     v = [
         rng.gamma(4, size=(rows, maps)),
         rng.normal(size=(rows, maps)),  # without a ReLU
@@ -27,7 +31,7 @@ def test_random_inputs(seed, monkeypatch):
     ][seed % 3]
     given = np.eye(attributes, dtype=bool)[rng.integers(attributes, size=rows)]
     given |= rng.random(given.shape) < 0.1 * (seed % 2)
-    assert_equals_the_paper(v, given, rng.choice([0, 0.5, 0.7, 1]))
+    assert_equals_the_paper(v, given, rng.choice([0, 0.5, 0.7, 1]), int(rng.integers(1, 100)))
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,8 @@ from functools import cache
 
 import torch
 
+from carving.arrays import Workspace
+
 NET_BYTES = 5 * 10**9  # of a GPU, never used for images: room for AlexNet at batch 256 in float32
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
@@ -42,6 +44,14 @@ def describe(device: torch.device) -> str:
 def image_budget(device: torch.device) -> int:
     """The bytes of images to hold on the device. A CPU already has them in the page cache."""
     return max(0, torch.cuda.mem_get_info(device)[0] - NET_BYTES) // 2 if device.type == "cuda" else 0
+
+
+def workspace(device: torch.device) -> Workspace:
+    return Workspace(
+        put=lambda array: torch.tensor(array).to(device).double(),
+        get=lambda tensor: tensor.cpu().numpy(),
+        block_elements=2**24 if device.type == "cuda" else 2**18,
+    )
 
 
 def configure(device: torch.device) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +22,9 @@ from carving.formats.caffe_pb2 import TEST, TRAIN, NetParameter
 from carving.formats.caffemodel import Shapes
 from carving.formats.prototxt import read_net
 
-GPU_FORWARD_BATCH = 128  # a deploy net's small batch would leave a GPU idle
+# A GPU would idle on a deploy net's small batches, and while each result is fetched.
+GPU_BATCH_PIXELS = 128 * 227**2
+GPU_BATCHES_PER_FETCH = 16
 
 
 @dataclass
@@ -47,6 +50,7 @@ class TorchEngine(Engine):
         self.description = f"PyTorch {torch.__version__} on {devices.describe(self.device)} in {precision}"
         devices.configure(self.device)
         self.images = DeviceImages(self.device, devices.image_budget(self.device))
+        self.workspace = devices.workspace(self.device)
         self._latest: _Latest | None = None
 
     def parameter_shapes(self, net: NetParameter) -> Shapes:
@@ -91,17 +95,23 @@ class TorchEngine(Engine):
 
     def forward(self, model: Model, images: Iterable[Pixels], blobs: Sequence[str]) -> Iterator[Floats]:
         batch_size, _, height, width = model.input_shape
+        per_fetch = 1
         if self.device.type == "cuda":
-            batch_size = max(batch_size, GPU_FORWARD_BATCH * 227**2 // max(height * width, 227**2))
+            batch_size = max(batch_size, min(GPU_BATCH_PIXELS // (height * width), 512))
+            per_fetch = GPU_BATCHES_PER_FETCH
         with _naming_lack_of_memory():
             net = self._deploy(model.net)
             kept = self._in_memory(model.weights)
             net.load(kept.weights if kept else read_weights(model.weights))
             transform = Transform(model.mean, model.scale, (height, width), self.device, self.dtype)
-            for batch in self.images.batches(images, batch_size):
+
+            def means(batch: torch.Tensor) -> torch.Tensor:
                 found, _ = net.forward({model.net.layer[0].top[0]: transform.centred(batch)}, keep=blobs)
-                means = [_spatial_mean(found[name]) for name in blobs]
-                yield torch.cat(means, dim=1).cpu().numpy()
+                return torch.cat([_spatial_mean(found[name]) for name in blobs], dim=1)
+
+            results = map(means, self.images.batches(images, batch_size))
+            while ready := list(islice(results, per_fetch)):
+                yield torch.cat(ready).cpu().numpy()
 
     def close(self) -> None:
         self._latest = None
