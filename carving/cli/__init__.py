@@ -14,6 +14,11 @@ COMMANDS = {
     "train": "train a net on a data folder, or resume its run",
     "eval": "score a run on its test images",
     "predict": "score the attributes of new images",
+    "compare": "train methods x seeds, and tell which is better",
+    "report": "write an HTML page and figures for a run or a comparison",
+    "missing": "rank the labels that the training set probably lacks",
+    "annotate": "learn a tagger from the text around images",
+    "convert": "turn a pretrained ResNet into a Caffe net",
     "doctor": "check the installation, and say how to mend it",
 }
 

@@ -1,5 +1,6 @@
 """A data folder, as `carve prep` writes it. docs/formats.md describes the files."""
 
+import csv
 import hashlib
 import shlex
 from dataclasses import dataclass
@@ -73,6 +74,12 @@ class DataFolder:
                 "To change images or labels, run `carve prep` into a new folder."
             )
         return Split(images, labels)
+
+    def sources(self, split: str) -> list[Path]:
+        """The file that each row came from. It may have moved since."""
+        path = self.path / split / SOURCES
+        with path.open(newline="", encoding="utf-8", errors="surrogateescape") as file:
+            return [Path(row["image"]) for row in csv.DictReader(file)]
 
     def command_for_size(self, size: int) -> tuple[str, Path]:
         """The command that prepares the same data at another size, and the folder that it writes."""
