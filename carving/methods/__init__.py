@@ -22,7 +22,7 @@ SOFTMAX = Loss("SoftmaxWithLoss", "Softmax", class_indices)
 @dataclass(frozen=True)
 class Method:
     loss: Loss
-    # (conv responses, given labels, gamma, where to compute) -> the next stage's targets; None keeps the first ones
+    # (conv responses, given labels, gamma, where to compute) -> the next targets; None keeps the first
     relabel: Callable[[Floats, Labels, float, Workspace], Floats] | None = None
 
 
