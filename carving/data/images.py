@@ -42,23 +42,50 @@ class UnreadableImageError(CarveError):
 
 def load_image(path: Path, height: int, width: int) -> Pixels:
     """(3, height, width) in BGR. The whole picture is squashed to fit, as Caffe's convert_imageset does."""
+    return _as_pixels(_resized(_read_rgb(path), height, width))
+
+
+def load_centre_square(path: Path, side: int) -> Pixels:
+    """(3, side, side) in BGR: the middle of the picture, once its shortest side is scaled to `side`."""
+    rgb = _read_rgb(path)
+    shortest = min(rgb.shape[:2])
+    top, left = (rgb.shape[0] - shortest) // 2, (rgb.shape[1] - shortest) // 2
+    # Cropping first costs the same for a banner of 10,000 x 1 pixels as for any other picture.
+    return _as_pixels(_resized(rgb[top : top + shortest, left : left + shortest], side, side))
+
+
+def resize_square(image: Pixels, side: int) -> Pixels:
+    if image.shape[1:] == (side, side):
+        return image
+    return np.ascontiguousarray(_resized(image.transpose(1, 2, 0), side, side).transpose(2, 0, 1))
+
+
+def _read_rgb(path: Path) -> np.ndarray:
+    """(height, width, 3)"""
     try:
         # Given a path, Pillow maps an uncompressed TIFF into memory, and garbles it if it is rotated.
         with path.open("rb") as file, Image.open(file, formats=FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             ImageOps.exif_transpose(image, in_place=True)
-            rgb = np.asarray(_as_rgb(image))
+            return np.asarray(_as_rgb(image))
     except Image.DecompressionBombError:
         raise UnreadableImageError(path, f"over the limit of {MAX_PIXELS // 10**6} megapixels") from None
     except UnidentifiedImageError:
         raise UnreadableImageError(path, f"not an image in a known format ({', '.join(FORMATS)})") from None
     except Exception as error:  # decoders raise many kinds of error on a damaged file
         raise UnreadableImageError(path, getattr(error, "strerror", None) or str(error)) from None
+
+
+def _resized(rgb: np.ndarray, height: int, width: int) -> np.ndarray:
     # One axis at a time: OpenCV's area averaging only applies when neither axis grows.
     for size in ((width, rgb.shape[0]), (width, height)):
         shrinks = size[0] * size[1] < rgb.shape[0] * rgb.shape[1]
         rgb = cv2.resize(rgb, size, interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR)
+    return rgb
+
+
+def _as_pixels(rgb: np.ndarray) -> Pixels:
     return np.ascontiguousarray(rgb[:, :, ::-1].transpose(2, 0, 1))
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from carving.arrays import Floats, Pixels
+from carving.arrays import Floats, Labels, Pixels
 from carving.data.images import UnreadableImageError, load_image, read_in_parallel
 from carving.progress import progress_bar
 
@@ -19,6 +19,14 @@ class Tagger(ABC):
     def score_batches(self, images: Iterable[Pixels]) -> Iterator[Floats]:
         """For each batch (images, attributes), between 0 and 1."""
 
+    def decide(self, scores: Floats) -> Labels | None:
+        """Yes or no for each of the scores (images, attributes); None from a model without thresholds."""
+        return None
+
+    def load(self, path: Path) -> Pixels:
+        """An image file as the model saw its training images."""
+        return load_image(path, *self.image_size)
+
     def scores(self, images: Iterable[Pixels], count: int) -> Floats:
         return gather(self.score_batches(images), count, "Scoring")
 
@@ -28,7 +36,7 @@ class Tagger(ABC):
         errors: list[UnreadableImageError] = []
 
         def readable() -> Iterator[Pixels]:
-            images = read_in_parallel(lambda path: load_image(path, *self.image_size), paths)
+            images = read_in_parallel(self.load, paths)
             for path, image in zip(paths, images, strict=True):
                 if isinstance(image, UnreadableImageError):
                     errors.append(image)

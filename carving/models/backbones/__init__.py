@@ -1,0 +1,1 @@
+"""Frozen nets and descriptors that turn images into features."""
