@@ -44,7 +44,7 @@ class ImageWriter:
         self._pending: list[tuple[bytes, bytes]] = []
         self._rows = 0
 
-    def add(self, image: Pixels, digest: str, labels: Labels) -> None:
+    def add(self, image: Pixels | Floats, digest: str, labels: Labels) -> None:
         key = f"{self._rows:08d}_{digest}_{label_checksum(labels)}"
         self._pending.append((key.encode(), encode_datum(image)))
         self._rows += 1

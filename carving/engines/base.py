@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -27,15 +27,23 @@ class DivergedError(EngineError):
 
 
 @dataclass(frozen=True)
+class OwnLoss:
+    """A loss that Caffe lacks, for the layers of its type. It is normalised like the sigmoid loss."""
+
+    layer_type: str
+    entries: Callable[[Any, Any, int], Any]  # tensors of logits and targets, the iteration -> each entry's cost
+
+
+@dataclass(frozen=True)
 class Stage:
     """Training from one snapshot to the next. Both data layers start at row 0."""
 
     solver: SolverParameter  # its paths are relative to the snapshots' folder
     start: Snapshot | None
     end: Snapshot
-    initial_weights: Path | None = (
-        None  # without `start`: fills the layers that it names; fillers do the rest
-    )
+    # Without `start`: fills the layers that it names. Fillers do the rest.
+    initial_weights: Path | None = None
+    own_loss: OwnLoss | None = None
 
     @property
     def iterations(self) -> range:
@@ -66,6 +74,7 @@ def centre_crop(image: np.ndarray, height: int, width: int) -> np.ndarray:
 class Engine(ABC):
     description: str  # such as "Caffe 1.0.0 on the CPU"
     workspace: Workspace = HOST  # for the arithmetic between stages
+    takes_own_losses = False
 
     @abstractmethod
     def parameter_shapes(self, net: NetParameter) -> Shapes:

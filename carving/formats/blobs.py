@@ -59,11 +59,18 @@ def write_mean(path: Path, mean: Floats) -> None:
     write_bytes(path, blob.SerializeToString())
 
 
-def encode_datum(image: Pixels) -> bytes:
+def encode_datum(image: Pixels | Floats) -> bytes:
+    """Floats are a backbone's features, as (features, 1, 1)."""
     channels, height, width = image.shape
-    return Datum(channels=channels, height=height, width=width, data=image.tobytes()).SerializeToString()
+    datum = Datum(channels=channels, height=height, width=width)
+    if image.dtype == np.uint8:
+        datum.data = image.tobytes()
+    else:
+        datum.float_data.extend(image.ravel().tolist())
+    return datum.SerializeToString()
 
 
-def decode_datum(content: bytes) -> Pixels:
+def decode_datum(content: bytes) -> np.ndarray:
     datum = Datum.FromString(content)
-    return np.frombuffer(datum.data, np.uint8).reshape(datum.channels, datum.height, datum.width)
+    values = np.array(datum.float_data, np.float32) if datum.float_data else np.frombuffer(datum.data, np.uint8)
+    return values.reshape(datum.channels, datum.height, datum.width)

@@ -38,3 +38,11 @@ def pseudo_labels(responses: Floats, given: Labels, gamma: float, workspace: Wor
             p[block, m] = get((v * within) @ inverse[m] + UNKNOWN * (maps - within.sum(1))) / maps
     p[given] = PRESENT
     return p
+
+
+def flattened(responses: Floats, given: Labels, gamma: float, workspace: Workspace = HOST) -> Floats:
+    """The control: every unknown label at the mean of Algorithm 1's, so only their level is kept."""
+    p = pseudo_labels(responses, given, gamma, workspace)
+    if not given.all():
+        p[~given] = p[~given].mean(dtype=np.float64)
+    return p

@@ -18,3 +18,13 @@ def class_indices(given: Labels) -> Floats:
     lots = np.random.default_rng(0).random(given.shape)
     indices: Floats = np.where(given, lots, -1).argmax(axis=1).astype(np.float32)
     return indices
+
+
+def hard_targets(given: Labels) -> Floats:
+    """Assume negative (Cole et al., CVPR 2021): 1 and 0."""
+    return given.astype(np.float32)
+
+
+def smoothed_targets(given: Labels) -> Floats:
+    """Assume negative with label smoothing (the same paper): 0.9 and 0.1."""
+    return np.where(given, 0.9, 0.1).astype(np.float32)

@@ -1,9 +1,10 @@
 """The only code that imports caffe. It runs under Caffe's interpreter, so it stays valid Python 3.6.
 
 A message, in either direction, is one line of JSON followed by the raw bytes of the arrays that it lists.
-A request names a method of `Worker`. The worker ends when its input does, so it never outlives its parent.
+A request names a method of `Worker`. The worker ends when its input or its parent does.
 """
 
+import ctypes
 import json
 import os
 import resource
@@ -14,6 +15,8 @@ from typing import IO, Any, Dict, List, Optional, Tuple
 import numpy as np
 
 Message = Dict[str, Any]
+
+PR_SET_PDEATHSIG = 1  # from linux/prctl.h
 
 
 def send(stream: IO[bytes], message: Message) -> None:
@@ -130,6 +133,8 @@ def take_over_streams() -> Tuple[IO[bytes], IO[bytes]]:
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # an abort is Caffe's way to report an error
+    if sys.platform == "linux":  # a killed parent's worker must not go on to write a snapshot
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, int(signal.SIGKILL))
     requests, replies = take_over_streams()
     worker = Worker()
     while True:

@@ -42,6 +42,8 @@ class _Latest:
 
 
 class TorchEngine(Engine):
+    takes_own_losses = True
+
     def __init__(self, device: str = "cpu", precision: str = "auto") -> None:
         self.device = torch.device(device)
         if precision == "auto":
@@ -88,7 +90,7 @@ class TorchEngine(Engine):
         folder = stage.end.folder
         fillers, crops, dropout = map(int, np.random.SeedSequence(stage.solver.random_seed).generate_state(3))
         feeder = Feeder(folder, self.images, self.dtype, np.random.default_rng(crops))
-        context = Context(TRAIN, torch.Generator(self.device).manual_seed(dropout), feeder)
+        context = Context(TRAIN, torch.Generator(self.device).manual_seed(dropout), feeder, stage.own_loss)
         net = Net(read_net(folder / stage.solver.net), context)
         net.load(start.weights, fillers)
         return Solver(stage.solver, net, start.memory)

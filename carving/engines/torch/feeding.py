@@ -30,10 +30,10 @@ class DeviceImages:
         if path in self._held and self._held[path][0].identity == images.identity:
             return self._held[path][1]
         self._held.pop(path, None)
-        shape = (len(images), *next(iter(images)).shape)
-        if np.prod(shape) + sum(tensor.numel() for _, tensor in self._held.values()) > self._budget:
+        first = torch.tensor(next(iter(images)))
+        if len(images) * first.nbytes + sum(tensor.nbytes for _, tensor in self._held.values()) > self._budget:
             return None
-        whole = torch.empty(shape, dtype=torch.uint8, device=self.device)
+        whole = first.new_empty((len(images), *first.shape), device=self.device)
         for part, batch in zip(whole.split(UPLOAD_ROWS), self.streamed(images, UPLOAD_ROWS), strict=True):
             part.copy_(batch)
         self._held[path] = images, whole

@@ -35,7 +35,7 @@ class Net:
         check_fields(
             spec, ["name", "layer", "state", *["force_backward"] * (context.phase == TEST)], "The net"
         )
-        self.spec, self.device = spec, context.generator.device
+        self.spec, self.context, self.device = spec, context, context.generator.device
         self.layers = [make_layer(layer, context) for layer in layers_in_phase(spec, context.phase)]
         self.parameters: list[Parameter] = []
         self._blob_specs: list[list[BlobSpec]] = []

@@ -63,6 +63,7 @@ class Solver:
 
     def step(self) -> float:
         """One iteration. Returns its last batch's loss, which is the one that pycaffe shows."""
+        self.net.context.iteration = self.iteration
         losses = []
         for _ in range(self.spec.iter_size):
             _, loss = self.net.forward({})

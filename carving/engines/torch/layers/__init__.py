@@ -47,6 +47,8 @@ REGISTRY: dict[str, type[Layer]] = {
 
 
 def make_layer(spec: LayerParameter, context: Context) -> Layer:
+    if context.own_loss and spec.type == context.own_loss.layer_type:
+        return losses.HandedLoss(spec, context)
     if spec.type not in REGISTRY:
         raise EngineError(
             f"Layer {spec.name!r} has the type {spec.type!r}, which the torch engine does not implement "

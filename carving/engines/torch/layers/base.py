@@ -12,6 +12,7 @@ import torch
 from google.protobuf.message import Message
 from torch import Size, Tensor
 
+from carving.engines.base import OwnLoss
 from carving.engines.torch.devices import has_bfloat16
 from carving.engines.torch.fields import check_fields
 from carving.formats.caffe_pb2 import FillerParameter, LayerParameter, Phase
@@ -22,13 +23,15 @@ if TYPE_CHECKING:
 COMMON_FIELDS = "name type bottom top phase include exclude loss_weight param propagate_down".split()  # noqa: SIM905
 
 
-@dataclass(frozen=True)
+@dataclass
 class Context:
     """What a net hands to its layers."""
 
     phase: Phase.ValueType
     generator: torch.Generator  # on the net's device
     feeder: "Feeder | None" = None  # for the data layers
+    own_loss: OwnLoss | None = None
+    iteration: int = 0  # the one that is running, for `own_loss`
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The two losses. Each sums over its entries in float32, leaves out ignore_label, and divides by:
+"""The losses. Each sums over its entries in float32, leaves out ignore_label, and divides by:
 
 FULL: all entries    VALID: those not ignored    BATCH_SIZE: the outer size    NONE: 1
 """
@@ -25,8 +25,24 @@ class SigmoidCrossEntropyLoss(Layer):
     def forward(self, logits: Tensor, targets: Tensor) -> Tensor:
         p = self.spec.loss_param
         targets = targets.float().reshape(logits.shape)
-        entries = functional.binary_cross_entropy_with_logits(logits.float(), targets, reduction="none")
+        entries = self._entries(logits.float(), targets)
         return _normalised(entries, counted(p, targets), len(logits), p, LossParameter.BATCH_SIZE)
+
+    def _entries(self, logits: Tensor, targets: Tensor) -> Tensor:
+        return functional.binary_cross_entropy_with_logits(logits, targets, reduction="none")
+
+
+class HandedLoss(SigmoidCrossEntropyLoss):
+    """The same, with the entries of the stage's `OwnLoss`."""
+
+    def _entries(self, logits: Tensor, targets: Tensor) -> Tensor:
+        assert self.context.own_loss
+        if logits.is_meta:
+            return logits
+        entries: Tensor = self.context.own_loss.entries(
+            logits.flatten(1), targets.flatten(1), self.context.iteration
+        )
+        return entries.view_as(logits)
 
 
 class SoftmaxWithLoss(Layer):
