@@ -1,0 +1,184 @@
+"""Features on disk, keyed by backbone and image content.
+
+Each backbone has a folder of shards: HDF5 files with the datasets `digests` and `features`. A shard gets a
+name of its own, appears whole and never changes, so commands can share the cache and be killed at any time.
+"""
+
+import hashlib
+import logging
+import os
+import re
+import time
+import uuid
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from carving.arrays import Floats, Pixels
+from carving.errors import CarveError
+from carving.files import partial_name, replacing
+from carving.models.backbones.base import Backbone
+from carving.progress import progress_bar
+
+log = logging.getLogger(__name__)
+
+STORED = np.dtype("<f4")
+BLOCK_BYTES = 64 * 2**20  # the most that is read, or waits to be written, at a time
+SHARD_SECONDS = 30  # the most work that an interruption loses
+ABANDONED_SECONDS = 3600  # writing a shard takes seconds, so a partial one of this age has no writer
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("CARVING_CACHE"):
+        return Path(chosen).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "deep-carving"
+
+
+def cached_features(backbone: Backbone, digests: Sequence[str], load: Callable[[int], Pixels]) -> "Features":
+    """A row for each digest. `load(i)` is called in increasing i, and only for rows that are not cached."""
+    cache = FeatureCache(backbone)
+    missing = cache.missing(digests)
+    cache.add(((digests[row], load(row)) for row in missing), len(missing))
+    return cache.features(digests)
+
+
+@dataclass(frozen=True)
+class _Shard:
+    path: Path
+    offset: int  # where in the file the features start, row after row
+
+
+@dataclass(frozen=True)
+class Features:
+    """Rows of the cache. Each iteration reads them again, in order, as blocks (rows, width)."""
+
+    width: int
+    shards: list[_Shard]
+    places: NDArray[np.int64]  # (rows, 2): which shard, and which row of it
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def __iter__(self) -> Iterator[Floats]:
+        rows = max(1, BLOCK_BYTES // (self.width * STORED.itemsize))
+        return (self._read(self.places[start : start + rows]) for start in range(0, len(self), rows))
+
+    def take(self, rows: NDArray[np.integer] | slice) -> "Features":
+        return Features(self.width, self.shards, self.places[rows])
+
+    def array(self) -> Floats:
+        """All rows in memory at once."""
+        return self._read(self.places)
+
+    def _read(self, places: NDArray[np.int64]) -> Floats:
+        """Straight from the files: h5py is slow on scattered rows, and mapped pages count as memory used."""
+        block = np.empty((len(places), self.width), STORED)
+        for index in np.unique(places[:, 0]):
+            shard, targets = self.shards[index], np.flatnonzero(places[:, 0] == index)
+            rows = places[targets, 1]
+            breaks = np.flatnonzero((np.diff(targets) != 1) | (np.diff(rows) != 1)) + 1
+            with shard.path.open("rb") as file:
+                for start, stop in zip([0, *breaks], [*breaks, len(rows)], strict=True):
+                    run = block[targets[start] : targets[start] + stop - start]
+                    file.seek(shard.offset + int(rows[start]) * block.strides[0])
+                    if file.readinto(run.data.cast("B")) != run.nbytes:
+                        raise CarveError(f"{shard.path} is cut short. Run the same command again.")
+        return block
+
+
+class FeatureCache:
+    def __init__(self, backbone: Backbone, root: Path | None = None) -> None:
+        self._backbone = backbone
+        label = re.sub(r"[^\w.-]", "_", backbone.name.removeprefix("timm/"))
+        key = hashlib.sha256(backbone.identity.encode()).hexdigest()[:24]
+        self.folder = (root or cache_folder()) / "features" / f"{label}-{key}"
+        self._shards: list[_Shard] = []
+        self._places: dict[str, tuple[int, int]] = {}
+        for path in sorted(self.folder.glob("[!.]*.h5")):  # oldest first, so that a row never changes
+            self._index(path)
+        for path in self.folder.glob(partial_name(Path("*.h5")).name):
+            with suppress(OSError):
+                if time.time() - path.stat().st_mtime > ABANDONED_SECONDS:
+                    path.unlink()
+
+    def __contains__(self, digest: str) -> bool:
+        return digest in self._places
+
+    def missing(self, digests: Sequence[str]) -> list[int]:
+        """The first position of each digest that is not cached."""
+        first: dict[str, int] = {}
+        for row, digest in enumerate(digests):
+            if digest not in self:
+                first.setdefault(digest, row)
+        return list(first.values())
+
+    def features(self, digests: Sequence[str]) -> Features:
+        places = np.array([self._places[digest] for digest in digests], np.int64).reshape(-1, 2)
+        return Features(self._backbone.width, self._shards, places)
+
+    def add(self, images: Iterable[tuple[str, Pixels]], at_most: int) -> None:
+        """Computes and stores the features of (digest, image) pairs."""
+        if not at_most:
+            return
+        waiting: deque[str] = deque()
+
+        def pixels() -> Iterator[Pixels]:
+            for digest, image in images:
+                waiting.append(digest)
+                yield image
+
+        with progress_bar("Computing features", at_most) as bar:
+            for rows in _in_shards(self._backbone.feature_batches(pixels()), bar.update):
+                self.store([waiting.popleft() for _ in rows], rows)
+
+    def store(self, digests: Sequence[str], rows: Floats) -> None:
+        """Writes one shard."""
+        if not np.isfinite(rows).all():
+            raise CarveError(f"{self._backbone.name} gives NaN or infinite features. Check its weights.")
+        path = self.folder / f"{time.time_ns():020d}-{uuid.uuid4().hex[:12]}.h5"
+        try:
+            # Through a Python file, since HDF5's own driver reports a full disk late, and at length.
+            with replacing(path) as partial, partial.open("w+b") as file, h5py.File(file, "w") as shard:
+                shard["digests"] = np.array([digest.encode() for digest in digests])
+                shard["features"] = rows.astype(STORED, copy=False)
+        except OSError as error:
+            raise CarveError(
+                f"Features cannot be written to {self.folder}: {error.strerror}. "
+                "Make room there, or name another folder in CARVING_CACHE."
+            ) from None
+        self._index(path)
+
+    def _index(self, path: Path) -> None:
+        try:
+            with h5py.File(path, "r", locking=False) as shard:
+                digests, features = [digest.decode() for digest in shard["digests"][:]], shard["features"]
+                offset = features.id.get_offset()
+                if (features.shape, features.dtype) != ((len(digests), self._backbone.width), STORED):
+                    raise ValueError
+        except (OSError, KeyError, ValueError, RuntimeError):
+            log.warning("%s is damaged, so its features are computed again. You can delete it.", path)
+            return
+        for row, digest in enumerate(digests):
+            self._places.setdefault(digest, (len(self._shards), row))
+        self._shards.append(_Shard(path, offset))
+
+
+def _in_shards(batches: Iterable[Floats], count: Callable[[int], object]) -> Iterator[Floats]:
+    """Whole batches only: a resumed command then forms the same batches, and gets the same last bits."""
+    held: list[Floats] = []
+    size, since = 0, time.monotonic()
+    for batch in batches:
+        held.append(batch)
+        size += batch.nbytes
+        count(len(batch))
+        if size >= BLOCK_BYTES or time.monotonic() - since >= SHARD_SECONDS:
+            yield np.concatenate(held)
+            held, size, since = [], 0, time.monotonic()
+    if held:
+        yield np.concatenate(held)

@@ -1,0 +1,150 @@
+"""A pretrained timm model as a backbone."""
+
+import difflib
+import hashlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import safetensors.torch
+import torch
+from safetensors import SafetensorError
+
+from carving.arrays import Floats, Pixels
+from carving.data.images import resize_square
+from carving.engines.torch import devices
+from carving.errors import CarveError
+from carving.files import read_manifest, to_json, write_bytes, write_text
+from carving.models.backbones.base import FORMAT_VERSION, Backbone
+from carving.models.backbones.timm_import import import_timm
+
+RECIPE = "timm.json"
+WEIGHTS = "weights.safetensors"
+VIT_SIZE = 224  # DINOv2 is published at 518 pixels, which costs over five times as much
+BATCH_SIZES = {"cpu": 8, "cuda": 128}
+LEAST_BFLOAT16_COSINE = 0.999
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The input is (RGB / 255 - mean) / std, in a square of `size`."""
+
+    format_version: int
+    model: str  # architecture.tag
+    size: int
+    resized: bool  # whether the position embedding is resampled to `size`
+    mean: list[float]
+    std: list[float]
+
+
+class TimmBackbone(Backbone):
+    """A ViT gives two blocks, its class token and its mean patch token. Other nets give their pooled maps."""
+
+    def __init__(self, name: str, recipe: Recipe, net: Any) -> None:
+        self.name, self.recipe, self.size = name, recipe, recipe.size
+        self.device = torch.device("cpu" if devices.why_no_gpu() else "cuda")
+        devices.configure(self.device)
+        weights = _weights_digest(net)
+        self.net = net.eval().to(self.device)
+        self._mean, self._std = (
+            255 * torch.tensor(values, device=self.device).view(3, 1, 1)
+            for values in (recipe.mean, recipe.std)
+        )
+        probe = _probe_images(self.size)
+        exact = self._blocks(probe, bfloat16=False)
+        self.blocks = [block.shape[1] for block in exact]
+        self.bfloat16 = devices.has_bfloat16(self.device) and all(
+            torch.cosine_similarity(block, rounded).min() >= LEAST_BFLOAT16_COSINE
+            for block, rounded in zip(exact, self._blocks(probe, bfloat16=True), strict=True)
+        )
+        content = hashlib.sha256(repr((recipe, weights, self.bfloat16)).encode()).hexdigest()[:24]
+        self.identity = f"{recipe.model}-{content}"
+
+    @classmethod
+    def pretrained(cls, name: str, model: str) -> Self:
+        recipe = _published_recipe(model)
+        try:
+            net = _create(recipe, pretrained=True)
+        except Exception as error:  # the hub's client raises many kinds, which change between its versions
+            cause = next(iter(str(error).strip().splitlines()), type(error).__name__).rstrip(".")
+            raise CarveError(
+                f"The weights of {recipe.model} cannot be fetched from the Hugging Face Hub: {cause}. Check "
+                "the connection, or copy the Hugging Face cache (HF_HOME) from a machine that has them."
+            ) from None
+        return cls(name, recipe, net)
+
+    @classmethod
+    def load(cls, folder: Path, name: str) -> Self:
+        recipe = read_manifest(folder / RECIPE, Recipe, FORMAT_VERSION)
+        # Only timm's own list: a name such as hf-hub:... would fetch a definition from elsewhere.
+        if recipe.model not in import_timm().list_pretrained():
+            raise CarveError(
+                f"{folder / RECIPE} names {recipe.model!r}, which this timm lacks. Upgrade timm."
+            )
+        net = _create(recipe, pretrained=False)
+        try:
+            net.load_state_dict(safetensors.torch.load((folder / WEIGHTS).read_bytes()))
+        except (SafetensorError, RuntimeError):
+            raise CarveError(
+                f"{folder / WEIGHTS} is damaged, or is not the weights of {recipe.model}. Restore it."
+            ) from None
+        return cls(name, recipe, net)
+
+    def save(self, folder: Path) -> None:
+        tensors = {key: value.cpu().contiguous().clone() for key, value in self.net.state_dict().items()}
+        write_bytes(folder / WEIGHTS, safetensors.torch.save(tensors))
+        write_text(folder / RECIPE, to_json(self.recipe))
+        super().save(folder)
+
+    def feature_batches(self, images: Iterable[Pixels]) -> Iterator[Floats]:
+        squares = (resize_square(image, self.size) for image in images)
+        while batch := list(islice(squares, BATCH_SIZES[self.device.type])):
+            yield torch.cat(self._blocks(np.stack(batch), self.bfloat16), dim=1).cpu().numpy()
+
+    @torch.no_grad()
+    def _blocks(self, images: Pixels, bfloat16: bool) -> list[torch.Tensor]:
+        rgb = (torch.from_numpy(images).to(self.device).flip(1) - self._mean) / self._std
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=bfloat16):
+            if getattr(self.net, "cls_token", None) is None or not hasattr(self.net, "num_prefix_tokens"):
+                return [self.net(rgb).float()]
+            tokens = self.net.forward_features(rgb).float()  # (images, class + registers + patches, width)
+        return [tokens[:, 0], tokens[:, self.net.num_prefix_tokens :].mean(dim=1)]
+
+
+def _published_recipe(model: str) -> Recipe:
+    timm = import_timm()
+    known = timm.list_pretrained()
+    if "." not in model and timm.is_model_pretrained(model):
+        model = f"{model}.{timm.get_pretrained_cfg(model).tag}"
+    if model not in known:
+        close = difflib.get_close_matches(model, known)
+        advice = f"Did you mean {' or '.join(close)}?" if close else "timm.list_pretrained() lists them."
+        raise CarveError(f"timm has no pretrained model {model!r}. {advice}")
+    config = timm.get_pretrained_cfg(model)
+    resized = model.startswith("vit_") and config.fixed_input_size and config.input_size[-1] != VIT_SIZE
+    size = VIT_SIZE if resized else config.input_size[-1]
+    return Recipe(FORMAT_VERSION, model, size, resized, [*map(float, config.mean)], [*map(float, config.std)])
+
+
+def _create(recipe: Recipe, pretrained: bool) -> Any:
+    options = {"img_size": recipe.size} if recipe.resized else {}
+    return import_timm().create_model(recipe.model, pretrained=pretrained, num_classes=0, **options)
+
+
+def _weights_digest(net: torch.nn.Module) -> str:
+    digest = hashlib.sha256()
+    for key, value in sorted(net.state_dict().items()):
+        digest.update(key.encode())
+        digest.update(np.ascontiguousarray(value.numpy()).data)
+    return digest.hexdigest()
+
+
+def _probe_images(size: int) -> Pixels:
+    """Blotches at two scales, to learn the features' width and how much bfloat16 moves them."""
+    rng = np.random.default_rng(0)
+    return np.stack(
+        [resize_square(rng.integers(0, 256, (3, side, side), np.uint8), size) for side in (4, 32)]
+    )
