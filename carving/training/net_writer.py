@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from google.protobuf import text_format
+from google.protobuf.message import Message
 
 from carving.errors import CarveError
 from carving.files import LOCK_NAME, locked, partial_name, write_text
@@ -88,17 +89,20 @@ def readable_net(name: str, layers: Sequence[LayerParameter], comment: str) -> s
     for position, layer in enumerate(layers):
         if position and layer.type in ("Convolution", "InnerProduct"):
             lines.append("")
-        fields = _field_lines(layer)
-        short = " ".join(["layer {", *fields, "}"])
-        lines += [short] if len(short) <= LINE_WIDTH else ["layer {", *(f"  {one}" for one in fields), "}"]
+        lines += _block("layer", layer, LINE_WIDTH)
     return "\n".join(lines) + "\n"
 
 
-def _field_lines(layer: LayerParameter) -> list[str]:
-    lines = []
-    for field, value in layer.ListFields():
+def _block(name: str, message: Message, width: int) -> list[str]:
+    """One line if that fits, or else a line for each field."""
+    inner = []
+    for field, value in message.ListFields():
         for entry in value if hasattr(value, "extend") else [value]:
-            line = io.StringIO()
-            text_format.PrintField(field, entry, line, as_utf8=True, as_one_line=True)
-            lines.append(line.getvalue().strip())
-    return lines
+            if isinstance(entry, Message):
+                inner += _block(field.name, entry, width - 2)
+            else:
+                text = io.StringIO()
+                text_format.PrintField(field, entry, text, as_utf8=True)
+                inner.append(text.getvalue().strip())
+    short = " ".join([name, "{", *map(str.strip, inner), "}"])
+    return [short] if len(short) <= width else [f"{name} {{", *(f"  {line}" for line in inner), "}"]

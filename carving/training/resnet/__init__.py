@@ -1,0 +1,1 @@
+"""timm's pretrained ResNets as Caffe nets."""
