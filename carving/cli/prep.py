@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from carving.cli.console import print_table
-from carving.data.examples import Example
+from carving.data.examples import Example, name_key
 from carving.data.folder import DataFolder
 from carving.data.prep import PrepOptions, prepare
 from carving.data.sources import read_source
 from carving.data.tables import read_names
+from carving.errors import counted
 from carving.training.net_folder import NetFolder
 
 log = logging.getLogger(__name__)
@@ -26,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--test", type=Path, metavar="T", help="images with all their labels, for `carve eval`"
     )
     parser.add_argument("--root", type=Path, help="where the tables' paths start (default: at each table)")
-    parser.add_argument("--labels", type=Path, help="names for a Caffe list's class numbers, one per line")
+    parser.add_argument("--labels", type=Path, help="names for class numbers 0, 1, ..., one per line")
     parser.add_argument("--seed", type=seed, default=0, help="for the shuffle and the held-out images")
     add_output_arguments(parser)
 
@@ -53,6 +54,8 @@ def run(arguments: argparse.Namespace) -> None:
         for split in ("train", "val", "test")
         if (source := getattr(arguments, split))
     }
+    if names:
+        _warn_of_unused(names, arguments.labels, examples)
     command = ["carve", "prep", str(arguments.train.absolute())]
     for option in ("val", "test", "root", "labels"):
         if path := getattr(arguments, option):
@@ -60,6 +63,19 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.seed:
         command += ["--seed", str(arguments.seed)]
     prepare_and_report(examples, arguments, command, arguments.seed)
+
+
+def _warn_of_unused(names: list[str], path: Path, examples: dict[str, list[Example]]) -> None:
+    """A title above the names, or classes that count from 1, would shift every name without an error."""
+    used = {name_key(label) for split in examples.values() for example in split for label in example.labels}
+    if unused := [name for name in names if name_key(name) not in used]:
+        log.warning(
+            "No image has %s of %s, such as %r. Check that its first line, %r, names class 0.",
+            counted(len(unused), "name"),
+            path,
+            unused[0],
+            names[0],
+        )
 
 
 def prepare_and_report(

@@ -5,12 +5,16 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 MAX_ATTRIBUTES = 2000
+MAX_ROWS = 1_500_000
+INVISIBLE = dict.fromkeys(map(ord, "\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}\N{SOFT HYPHEN}"))
+WHOLE_NUMBER = re.compile(r"0*([0-9]+)(?:\.0+)?")  # spreadsheets drop leading zeros, and pandas adds ".0"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Example:
     image: Path
     labels: tuple[str, ...]
@@ -18,12 +22,14 @@ class Example:
 
 
 def tidy(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", name).split())
+    return " ".join(unicodedata.normalize("NFC", name.translate(INVISIBLE)).split())
 
 
+@lru_cache(maxsize=4 * MAX_ATTRIBUTES)
 def name_key(name: str) -> str:
     """Spellings with the same key are one attribute."""
-    return tidy(name).casefold()
+    key = tidy(name).casefold()
+    return number[1] if (number := WHOLE_NUMBER.fullmatch(key)) else key
 
 
 def spellings(examples: Iterable[Example]) -> list[list[str]]:
