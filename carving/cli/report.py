@@ -1,0 +1,28 @@
+"""Write one self-contained HTML page about a run or a comparison, and each of its figures as PDF and PNG."""
+
+import argparse
+from pathlib import Path
+
+from carving.cli.options import add_engine_option
+from carving.report import write_report
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("folder", type=Path, metavar="RUN|COMPARISON", help="the --out of `carve train` or `carve compare`")
+    add("--out", type=Path, metavar="DIR", help="(default: report/ inside that folder)")
+    add("--data", type=Path, help="the data folder, if it has moved since training")
+    add(
+        "--truth",
+        type=Path,
+        metavar="TABLE",
+        help="every label of the training images, to measure how well the hidden ones are found",
+    )
+    add_engine_option(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    page = write_report(
+        arguments.folder, arguments.out, data=arguments.data, truth=arguments.truth, engine=arguments.engine
+    )
+    print(page)

@@ -1,0 +1,198 @@
+"""The page of a comparison: its rows side by side, then a look inside one of its runs."""
+
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+
+from carving.arrays import Floats
+from carving.compare.results import CONFIDENCE, MANIFEST, Comparison, Row, Summary, read_comparison
+from carving.errors import CarveError, counted
+from carving.report import run_sections
+from carving.report.blocks import (
+    Block,
+    Cell,
+    Chart,
+    Page,
+    Section,
+    Table,
+    Text,
+    folder_title,
+    percent,
+    points,
+    share_cell,
+)
+from carving.report.figures.attributes import MAX_ATTRIBUTES, draw_precision_of_rows
+from carving.report.figures.curves import draw_comparison_curves
+from carving.report.figures.intervals import MEASURES, draw_intervals, side
+from carving.report.rounds import has_rounds, round_starts
+from carving.report.scored_run import Inputs, score_run, split_notices
+from carving.training import run_folder
+from carving.training.run_folder import RunFolder
+
+Runs = dict[str, list[RunFolder]]  # by the name of their row
+SIDE_SIGNS = {1: " ▲", -1: " ▼", 0: ""}
+
+
+def comparison_page(folder: Path, inputs: Inputs) -> Page:
+    comparison = read_comparison(folder)
+    _check(folder, comparison)
+    runs, absent = _open_runs(folder, comparison)
+    notices = split_notices(comparison.split)
+    seeds = max(len(row.trials) for row in comparison.rows)
+    if seeds == 1:
+        notices.append("One seed gives no spread and no interval, so a difference may be chance.")
+    if absent:
+        notices.append(
+            f"The curves and images leave out {counted(len(absent), 'run')} no longer in the folder, "
+            f"such as {absent[0]}."
+        )
+    sections = [_results(comparison), _training(runs), _attributes(comparison)]
+    if runs:
+        sections += _inside_one_run(runs, comparison.baseline, inputs)
+    subtitle = (
+        f"{comparison.net} · {counted(len(comparison.rows), 'row')} · {counted(seeds, 'seed')} · "
+        f"{comparison.images:,} {comparison.split} images · "
+        f"{counted(len(comparison.attributes), 'attribute')}"
+    )
+    return Page(folder_title(folder), subtitle, sections, notices)
+
+
+def _check(folder: Path, comparison: Comparison) -> None:
+    if not comparison.rows:
+        raise CarveError(f"{folder} has no results yet. Run its `carve compare` command again to finish it.")
+    for row in comparison.rows:
+        if {len(trial.attribute_precision) for trial in row.trials} != {len(comparison.attributes)}:
+            raise CarveError(
+                f"{folder / MANIFEST} is damaged: {row.name} lacks a score for each attribute. "
+                "Run its `carve compare` command again."
+            )
+
+
+def _open_runs(folder: Path, comparison: Comparison) -> tuple[Runs, list[str]]:
+    """The runs, and the names of those that were deleted, as large folders often are."""
+    runs: Runs = {}
+    absent = []
+    for row in comparison.rows:
+        for name in dict.fromkeys(trial.run for trial in row.trials if trial.run):
+            if (folder / name / run_folder.MANIFEST).is_file():
+                runs.setdefault(row.name, []).append(RunFolder.open(folder / name))
+            else:
+                absent.append(name)
+    return runs, absent
+
+
+def _results(comparison: Comparison) -> Section:
+    rows, baseline = comparison.rows, comparison.baseline
+    best = {key: max(getattr(row, key).mean for row in rows) for key in MEASURES}
+    cells = [
+        [
+            Cell(row.name),
+            *_summary_cells(row.precision_at_k, best["precision_at_k"]),
+            *_summary_cells(row.map, best["map"]),
+            share_cell(fmean(trial.pooled_precision_at_k for trial in row.trials)),
+        ]
+        for row in rows
+    ]
+    caption = (
+        f"In percent, on the {comparison.split} images: mean ± standard deviation over seeds, and the "
+        f"difference from {baseline}, paired by seed, with its {CONFIDENCE:.0%} interval. ▲ and ▼ mark an "
+        "interval that excludes zero. Pooled is precision at K as all hits over all K."
+    )
+    header = ["Method", "Precision at K", "Difference", "mAP", "Difference", "Pooled"]
+    blocks: list[Block] = [*_verdicts(comparison), Table(header, cells, caption, name="results")]
+    if compared := [row for row in rows if row.precision_at_k.difference and row.map.difference]:
+        caption = (
+            f"The mean difference from {baseline}, with Student's {CONFIDENCE:.0%} interval over seeds. "
+            "It covers the chance in training, not in the choice of images, and is not widened for the "
+            "number of rows."
+        )
+        blocks.append(Chart("differences", caption, partial(draw_intervals, compared, baseline)))
+    return Section("Results", blocks)
+
+
+def _summary_cells(summary: Summary, best: float) -> list[Cell]:
+    spread = "" if summary.spread is None else f"± {percent(summary.spread)}"
+    mean, gap = share_cell(summary.mean, strong=summary.mean == best, note=spread), summary.difference
+    if gap is None:
+        return [mean, Cell("", 0, "baseline")]
+    interval = "" if gap.low is None or gap.high is None else f"[{points(gap.low)}, {points(gap.high)}]"
+    return [mean, Cell(points(gap.mean) + SIDE_SIGNS[side(gap)], gap.mean, interval)]
+
+
+def _verdicts(comparison: Comparison) -> list[Text]:
+    """For each measure, what the intervals allow one to say."""
+    words = {1: "Better than", 0: "Not told apart from", -1: "Worse than"}
+    verdicts = []
+    for key, measure in MEASURES.items():
+        names: dict[int, list[str]] = {sign: [] for sign in words}
+        for row in comparison.rows:
+            if (gap := getattr(row, key).difference) and gap.low is not None:
+                names[side(gap)].append(row.name)
+        parts = [
+            f"{words[sign]} {comparison.baseline}: {', '.join(names[sign])}." for sign in words if names[sign]
+        ]
+        if parts:
+            verdicts.append(Text(" ".join(parts), lead=f"{measure}."))
+    return verdicts
+
+
+def _training(runs: Runs) -> Section:
+    if not runs:
+        return Section("Training", [])
+    schedules = {tuple(round_starts(run)) for row in runs.values() for run in row} - {()}
+    starts = schedules.pop() if len(schedules) == 1 else ()  # marks would mislead where rows differ in them
+    stages = {name: [run.record.stages for run in row] for name, row in runs.items()}
+    caption = (
+        "Each row's mean over seeds, and faintly each seed. Rows differ in their targets and losses, so "
+        "compare them by val rank, not by loss."
+    )
+    return Section("Training", [Chart("curves", caption, partial(draw_comparison_curves, stages, starts))])
+
+
+def _attributes(comparison: Comparison) -> Section:
+    names, rows = comparison.attributes, [row.name for row in comparison.rows]
+    precision = np.stack([_mean_precision(row) for row in comparison.rows])  # (rows, attributes)
+    caption = "Precision at K of each attribute, as a mean over the seeds that ever picked it."
+    best, worst = np.fmax.reduce(precision), np.fmin.reduce(precision)  # NaN only where every row has it
+    shown = np.argsort(worst - best, kind="stable")[:MAX_ATTRIBUTES]
+    shown = shown[np.argsort(-best[shown], kind="stable")]
+    if len(shown) < len(names):
+        caption += f" The figure has the {len(shown)} in which the rows differ most; the table has all."
+    draw = partial(draw_precision_of_rows, rows, [names[column] for column in shown], precision[:, shown])
+    cells = [
+        [Cell(name), *(share_cell(share, strong=share == best[column]) for share in precision[:, column])]
+        for column, name in enumerate(names)
+    ]
+    table = Table(
+        ["Attribute", *rows], cells, "The best of each attribute is in bold. Click a heading to sort."
+    )
+    return Section("Attributes", [Chart("attribute-precision", caption, draw), table])
+
+
+def _mean_precision(row: Row) -> Floats:
+    values = np.array([trial.attribute_precision for trial in row.trials], float)  # None becomes NaN
+    return np.asarray(np.ma.masked_invalid(values).mean(axis=0).filled(np.nan))
+
+
+def _inside_one_run(runs: Runs, baseline: str, inputs: Inputs) -> list[Section]:
+    every = [(name, run) for name, row in runs.items() for run in row]
+    carved = [(name, run) for name, run in every if has_rounds(run)]
+    # Without carving, the baseline: the best of all would be the row that was given every label.
+    candidates = carved or [(name, run) for name, run in every if name == baseline] or every
+    name, run = min(candidates, key=lambda candidate: candidate[1].best_stage().val_rank)
+    scored = score_run(run, inputs)
+    text = (
+        f"The sections below show {name} with seed {run.record.settings.seed}, at epoch "
+        f"{run.best_stage().epoch}. Of the {'carving' if carved else name} runs it is the best on val; test "
+        f"had no say. It scores {percent(scored.metrics.precision_at_k)} precision at K and "
+        f"{percent(scored.metrics.map)} mAP."
+    )
+    return [
+        Section("One run", [Text(text), *run_sections.settings_section(scored).blocks]),
+        *run_sections.image_sections(scored),
+        run_sections.co_occurrence_section(scored),
+        run_sections.pseudo_label_section(scored),
+        run_sections.filter_section(run),
+    ]

@@ -1,0 +1,146 @@
+"""Which images the galleries show, and their tags. No gallery grows with the number of images."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from carving.arrays import Floats, Labels
+from carving.errors import counted
+from carving.metrics import top_k_share
+from carving.report.blocks import Card, Chart, Gallery, Strip, Tag, Verdict, View, percent
+from carving.report.figures.gallery import COLUMNS, PICTURE_SIDE, draw_gallery
+from carving.report.scored_run import ScoredRun
+from carving.report.thumbnails import SplitPictures
+
+ROW = 6  # cards that fit side by side
+MAX_TAGS = 8
+# With many attributes each gets fewer cards, down to one.
+PICKER_CARDS, MISSING_CARDS = 1800, 900
+PICKER = "attribute-images"
+KEY = (Tag("right", "right"), Tag("wrong", "wrong"), Tag("missed", "missed"))
+
+
+def top_k(scores: Floats, labels: Labels) -> Labels:
+    """Each image's K highest attributes, where K is its number of labels. Of tied ones, the first."""
+    places = np.argsort(np.argsort(-scores, axis=1, kind="stable"), axis=1)
+    picked: Labels = places < labels.sum(axis=1, keepdims=True)
+    return picked
+
+
+def prediction_gallery(scored: ScoredRun, pictures: SplitPictures) -> Gallery:
+    """The paper's Figure 7. The first view is a fair sample: no image is chosen for its looks."""
+    k = scored.labels.sum(axis=1)
+    precision = (top_k_share(scored.scores, k) * scored.labels).sum(axis=1) / np.maximum(k, 1)
+    ranked = [int(row) for row in np.lexsort((-k, -precision)) if k[row]]
+    choices = {
+        "From best to worst": _evenly(ranked, 2 * ROW),
+        "The best": ranked[: 2 * ROW],
+        "The worst": ranked[::-1][: 2 * ROW],
+    }
+    views = [
+        View(name, [Strip("", [_card(pictures, row, _prediction_tags(scored, row)) for row in rows])])
+        for name, rows in choices.items()
+    ]
+    examples = [
+        (pictures.pixels(row, PICTURE_SIDE), _prediction_tags(scored, row))
+        for row in _evenly(ranked, 2 * COLUMNS)
+    ]
+    caption = (
+        f"Each {scored.split} image's top K attributes, where K is its number of true ones, and the true "
+        "ones that they miss. “From best to worst” ranks all images by precision, and takes even steps."
+    )
+    chart = Chart("gallery", caption, partial(draw_gallery, examples)) if examples else None
+    return Gallery("predictions", views, caption, key=KEY, chart=chart)
+
+
+def attribute_gallery(scored: ScoredRun, pictures: SplitPictures) -> Gallery:
+    count = _cards_each(PICKER_CARDS, 3 * len(scored.attributes), ROW)
+    picked = top_k(scored.scores, scored.labels)
+
+    def strip(title: str, rows: np.ndarray, column: int) -> Strip:
+        tags = {int(row): [_tag(scored, row, column, picked[row, column])] for row in rows[:count]}
+        return Strip(title, [_card(pictures, row, tags[row]) for row in tags])
+
+    views = []
+    for column, attribute in enumerate(scored.metrics.attributes):
+        order = np.argsort(-scored.scores[:, column], kind="stable")
+        present, chosen = scored.labels[order, column], picked[order, column]
+        strips = [
+            strip("Best: found, with the highest scores", order[present & chosen], column),
+            strip("Worst false alarms: absent, yet picked", order[~present & chosen], column),
+            strip("Worst misses: present, with the lowest scores", order[present & ~chosen][::-1], column),
+        ]
+        summary = (
+            f"In {counted(attribute.positives, 'image')} · precision {percent(attribute.precision_at_k)} · "
+            f"recall {percent(attribute.recall_at_k)} · AP {percent(attribute.average_precision)}"
+        )
+        views.append(View(attribute.name, strips, summary))
+    caption = "An attribute counts as picked where it is among the image's top K."
+    return Gallery(PICKER, views, caption, prompt="Attribute", key=KEY)
+
+
+def missing_gallery(scored: ScoredRun, scores: Floats) -> Gallery:
+    """`scores` is (training rows, attributes), with NaN where the label is given."""
+    pictures, names = SplitPictures(scored.data, "train"), scored.attributes
+    count = _cards_each(MISSING_CARDS, len(names), 2 * ROW)
+    likeliest = [_highest(scores[:, column], 2 * ROW) for column in range(len(names))]
+
+    def view(name: str, labels: list[tuple[int, int]]) -> View:
+        cards = []
+        for row, column in labels:
+            verdict: Verdict = "plain"
+            if scored.truth is not None:
+                verdict = "right" if scored.truth[row, column] else "wrong"
+            given = [Tag(names[other], "given") for other in np.flatnonzero(scored.given[row])]
+            cards.append(_card(pictures, row, [Tag(names[column], verdict, scores[row, column]), *given]))
+        return View(name, [Strip("", cards)])
+
+    overall = sorted(
+        ((row, column) for column, rows in enumerate(likeliest) for row in rows), key=lambda at: -scores[at]
+    )
+    views = [view("All attributes", overall[: 2 * ROW])] + [
+        view(name, [(row, column) for row in likeliest[column][:count]]) for column, name in enumerate(names)
+    ]
+    key = [Tag("probably missing")] if scored.truth is None else list(KEY[:2])
+    caption = (
+        "The labels that the training images most probably lack. The command “carve missing” lists them all."
+    )
+    return Gallery("missing-labels", views, caption, "Attribute", [*key, Tag("given", "given")])
+
+
+def _prediction_tags(scored: ScoredRun, row: int) -> list[Tag]:
+    (picked,) = top_k(scored.scores[[row]], scored.labels[[row]])
+    columns = np.argsort(-scored.scores[row], kind="stable")
+    shown = columns[(picked | scored.labels[row])[columns]]
+    return _few([_tag(scored, row, column, picked[column]) for column in shown])
+
+
+def _tag(scored: ScoredRun, row: int, column: int, picked: bool) -> Tag:
+    verdict: Verdict = "missed" if not picked else "right" if scored.labels[row, column] else "wrong"
+    return Tag(scored.attributes[column], verdict, scored.scores[row, column])
+
+
+def _card(pictures: SplitPictures, row: int, tags: list[Tag]) -> Card:
+    return Card(pictures.thumbnail(row), pictures.name(row), _few(tags))
+
+
+def _few(tags: list[Tag]) -> list[Tag]:
+    if len(tags) <= MAX_TAGS:
+        return tags
+    return [*tags[: MAX_TAGS - 1], Tag(f"and {len(tags) - MAX_TAGS + 1} more")]
+
+
+def _cards_each(budget: int, strips: int, at_most: int) -> int:
+    return max(1, min(at_most, budget // strips))
+
+
+def _evenly(rows: list[int], count: int) -> list[int]:
+    return [rows[round(place)] for place in np.linspace(0, len(rows) - 1, min(count, len(rows)))]
+
+
+def _highest(values: Floats, count: int) -> list[int]:
+    """The rows of the highest values, in order, without sorting the rest. NaN is never among them."""
+    lowered = -values  # NaN sorts last
+    rows = np.argpartition(lowered, min(count, len(values)) - 1)[:count]
+    return [int(row) for row in rows[np.argsort(lowered[rows])] if not math.isnan(values[row])]

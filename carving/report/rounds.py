@@ -1,0 +1,91 @@
+"""A summary of each carving round's pseudo-labels, where no label was given."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from carving.arrays import Floats, Labels
+from carving.data.stores import read_labels
+from carving.errors import CarveError
+from carving.progress import progress_bar
+from carving.report.recovery import Recovery, recovery
+from carving.training.run_folder import RunFolder
+
+PERCENTILES = (5, 25, 50, 75, 95)
+MAX_ROWS = 50_000  # a larger training set is sampled, the same rows in every round
+BINS = 60
+
+
+@dataclass(frozen=True)
+class Spread:
+    percentiles: Floats  # at PERCENTILES
+    density: Floats  # (BINS,)
+    edges: Floats  # (BINS + 1,)
+
+
+@dataclass(frozen=True)
+class Round:
+    number: int
+    spreads: dict[str, Spread]  # by group of labels: one or, given the truth, the negatives and the positives
+    recovery: Recovery | None
+
+
+def has_rounds(run: RunFolder) -> bool:
+    return run.round_labels(1).is_file()
+
+
+def round_starts(run: RunFolder) -> list[int]:
+    """The epochs at which the labels were rewritten."""
+    stages = run.record.stages if has_rounds(run) else []
+    return [before.epoch for before, stage in pairwise(stages) if stage.round]
+
+
+def read_rounds(run: RunFolder, given: Labels, truth: Labels | None) -> list[Round]:
+    """The rounds that a finished stage trained on."""
+    shape = given.shape
+    rows = np.sort(np.random.default_rng(0).permutation(len(given))[:MAX_ROWS])
+    given, truth = given[rows], None if truth is None else truth[rows]
+    groups = (
+        {"labels not given": ~given}
+        if truth is None
+        else {"truly absent": ~given & ~truth, "hidden positives": ~given & truth}
+    )
+    groups = {name: members for name, members in groups.items() if members.any()}
+    numbers = sorted({stage.round for stage in run.record.stages} - {0}) if groups and has_rounds(run) else []
+    rounds = []
+    with progress_bar("Reading the pseudo-labels", len(numbers), "rounds") as bar:
+        for number in numbers:
+            targets = _read_targets(run.round_labels(number), shape)[rows]
+            spreads = _spreads({name: targets[members] for name, members in groups.items()})
+            rounds.append(Round(number, spreads, None if truth is None else recovery(targets, given, truth)))
+            bar.update()
+    return rounds
+
+
+def _spreads(groups: dict[str, Floats]) -> dict[str, Spread]:
+    low, high = min(group.min() for group in groups.values()), max(group.max() for group in groups.values())
+    limits = (float(low), max(float(high), float(low) + 0.01))  # a control's labels are all equal
+    return {
+        name: Spread(np.percentile(values, PERCENTILES), *np.histogram(values, BINS, limits, density=True))
+        for name, values in groups.items()
+    }
+
+
+def _read_targets(path: Path, shape: tuple[int, ...]) -> Floats:
+    try:
+        with h5py.File(path, "r") as file:
+            (dataset,) = file  # named after the net's label blob
+    except (OSError, ValueError):
+        raise CarveError(
+            f"{path} is missing, or is not an HDF5 file with one dataset. Restore it from a copy."
+        ) from None
+    targets = read_labels(path, dataset)
+    if targets.shape != shape or not np.isfinite(targets).all():
+        raise CarveError(
+            f"{path} does not hold a number for each of {shape[0]} training rows and {shape[1]} attributes. "
+            "Restore it from a copy."
+        )
+    return targets

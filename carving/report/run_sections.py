@@ -1,0 +1,110 @@
+"""The sections that look inside one run. One that does not apply has no blocks, and so is left out."""
+
+from dataclasses import asdict
+from functools import partial
+
+import numpy as np
+
+from carving.errors import counted
+from carving.formats.caffemodel import read_caffemodel
+from carving.formats.prototxt import read_net
+from carving.report.blocks import Block, Chart, Facts, Section, Text, percent
+from carving.report.figures.attributes import MAX_ATTRIBUTES, SIDE_BY_SIDE, co_occurrence, draw_co_occurrence
+from carving.report.figures.filters import draw_filters
+from carving.report.figures.pseudo_labels import draw_recovery, draw_spread
+from carving.report.galleries import attribute_gallery, prediction_gallery, top_k
+from carving.report.rounds import MAX_ROWS, has_rounds, read_rounds
+from carving.report.scored_run import ScoredRun
+from carving.report.thumbnails import SplitPictures
+from carving.training.net_folder import DEPLOY
+from carving.training.run_folder import RunFolder
+
+
+def image_sections(scored: ScoredRun) -> list[Section]:
+    pictures = SplitPictures(scored.data, scored.split)
+    return [
+        Section("Predictions", [prediction_gallery(scored, pictures)]),
+        Section("Best and worst images", [attribute_gallery(scored, pictures)]),
+    ]
+
+
+def co_occurrence_section(scored: ScoredRun) -> Section:
+    labels, title = scored.labels, f"In the {scored.split} labels"
+    if labels.sum(axis=1).max() < 2 and scored.truth is not None:
+        labels, title = scored.truth, "In the true training labels"
+    if labels.sum(axis=1).max() < 2:
+        return Section("Co-occurrence", [])
+    shown = np.sort(np.argsort(-labels.sum(axis=0), kind="stable")[:MAX_ATTRIBUTES])
+    matrices = {title: co_occurrence(labels[:, shown])}
+    if labels is scored.labels and len(shown) <= SIDE_BY_SIDE:
+        matrices["In the predictions (top K)"] = co_occurrence(top_k(scored.scores, labels))
+    caption = "Of the images that have the row's attribute, the share that also have the column's."
+    if len(shown) < len(scored.attributes):
+        caption += f" These are the {len(shown)} commonest of {len(scored.attributes)} attributes."
+    draw = partial(draw_co_occurrence, [scored.attributes[column] for column in shown], matrices)
+    return Section("Co-occurrence", [Chart("co-occurrence", caption, draw)])
+
+
+def pseudo_label_section(scored: ScoredRun) -> Section:
+    rounds = read_rounds(scored.run, scored.given, scored.truth)
+    if not rounds:
+        return Section("Pseudo-labels", [])
+    best = scored.run.best_stage().round
+    caption = (
+        "The targets that carving wrote where no label was given: median, quartiles, and 5th to 95th "
+        "percentile. The histogram is of the round that the reported snapshot trained on."
+    )
+    if len(scored.given) > MAX_ROWS:
+        caption += f" All are measured on {MAX_ROWS:,} training rows, drawn at random."
+    detailed = next(one for one in rounds if one.number == best)
+    blocks: list[Block] = [Chart("pseudo-labels", caption, partial(draw_spread, rounds, detailed))]
+    if found := {one.number: one.recovery for one in rounds if one.recovery}:
+        caption = (
+            "How well the pseudo-labels rank hidden positives above truly absent labels, as a mean over "
+            f"attributes. Round {best} has AUC {percent(found[best].auc)} (chance: 50.0) and mean AP "
+            f"{percent(found[best].mean_ap)} (chance: {percent(found[best].chance_ap)})."
+        )
+        blocks.append(Chart("hidden-positives", caption, partial(draw_recovery, found)))
+    elif scored.truth is None:
+        blocks.append(
+            Text("To see how well they find the hidden positives, give all training labels as --truth.")
+        )
+    return Section("Pseudo-labels", blocks)
+
+
+def filter_section(run: RunFolder) -> Section:
+    first = next((layer for layer in read_net(run.path / DEPLOY).layer if layer.type == "Convolution"), None)
+    if first is None:
+        return Section("Filters", [])
+    filters = read_caffemodel(run.snapshot(run.best_stage()).weights)[first.name][0]
+    if filters.ndim != 4 or filters.shape[1] not in (1, 3):  # it does not look at a picture
+        return Section("Filters", [])
+    count, _, height, width = filters.shape
+    caption = (
+        f"The {counted(count, 'filter')} of {first.name}, {height} \N{MULTIPLICATION SIGN} {width} each. "
+        "Each is scaled by its largest weight; grey is zero."
+    )
+    return Section("Filters", [Chart("filters", caption, partial(draw_filters, filters))])
+
+
+def settings_section(scored: ScoredRun) -> Section:
+    run = scored.run
+    settings = asdict(run.record.settings)
+    if not has_rounds(run):
+        del settings["gamma"]
+    minutes, seconds = divmod(round(sum(stage.seconds for stage in run.record.stages)), 60)
+    facts = [
+        *((name.replace("_", " "), _as_text(value)) for name, value in settings.items() if _as_text(value)),
+        *((f"{name} rows", f"{split.rows:,}") for name, split in scored.data.record.splits.items()),
+        ("attributes", str(len(scored.attributes))),
+        ("given labels per training row", f"{scored.given.sum() / len(scored.given):.2f}"),
+        ("trained with", ", ".join(dict.fromkeys(stage.engine for stage in run.record.stages))),
+        ("training time", f"{minutes} min {seconds} s"),
+    ]
+    return Section("Settings", [Facts(facts)])
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, list | tuple):
+        return ", ".join(map(str, value))
+    return "" if value is None else str(value)

@@ -1,0 +1,70 @@
+"""A run with its data and its scores: what every section about a run starts from."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from carving.arrays import Floats, Labels
+from carving.data.folder import DataFolder
+from carving.data.truth import read_truth
+from carving.engines.base import Engine
+from carving.errors import CarveError
+from carving.metrics import Scores, score
+from carving.training.run_folder import RunFolder
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What the user named besides the folder."""
+
+    engine: Engine
+    data: Path | None
+    truth: Path | None
+
+
+@dataclass(frozen=True)
+class ScoredRun:
+    run: RunFolder
+    data: DataFolder
+    given: Labels  # (training rows, attributes)
+    truth: Labels | None  # the same shape, with every label
+    split: str  # the one that was scored
+    labels: Labels  # (its images, attributes)
+    scores: Floats  # the same shape
+    metrics: Scores
+
+    @property
+    def attributes(self) -> list[str]:
+        return self.run.record.attributes
+
+
+def score_run(run: RunFolder, inputs: Inputs) -> ScoredRun:
+    tagger = run.tagger(inputs.engine)
+    data = _named_data(run, inputs.data) if inputs.data else run.find_data()
+    truth = read_truth(inputs.truth, data) if inputs.truth else None
+    name = "test" if "test" in data.record.splits else "val"
+    split = data.split(name)
+    scores = tagger.scores(split.images, len(split.labels))
+    metrics = score(scores, split.labels, run.record.attributes)
+    return ScoredRun(run, data, data.split("train").labels, truth, name, split.labels, scores, metrics)
+
+
+def _named_data(run: RunFolder, path: Path) -> DataFolder:
+    """Pseudo-labels belong to training rows, so those must be the run's. The test split may differ."""
+    data = DataFolder(path)
+    same_rows = data.record.splits.get("train") == run.record.data.splits["train"]
+    if not same_rows or data.record.attributes != run.record.attributes:
+        raise CarveError(
+            f"{path} has other training images or attributes than {run.path} was trained on. "
+            "Name that data folder with --data. To score the run on other data, use `carve eval`."
+        )
+    return data
+
+
+def split_notices(split: str) -> list[str]:
+    if split == "test":
+        return []
+    return [
+        f"The data has no test split, so these are {split} scores. Val chooses a run's snapshot, and its "
+        "labels may be incomplete, so an attribute marked wrong may be right. For a fair score, prepare the "
+        "data with --test."
+    ]

@@ -1,0 +1,77 @@
+"""Small pictures of chosen rows. Only those rows are read."""
+
+import io
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from carving.arrays import Pixels
+from carving.data.folder import IMAGES, SOURCES, DataFolder
+from carving.data.images import UnreadableImageError, load_image
+from carving.data.stores import ImageStore, picture_digest
+from carving.errors import CarveError
+from carving.formats.blobs import decode_datum
+
+SIDE = 176
+SIDE_WHEN_MANY = 112  # 40% of the bytes
+MANY_ATTRIBUTES = 50
+JPEG_QUALITY = 78
+
+
+def as_rgb(image: Pixels) -> Pixels:
+    """Caffe's (3, height, width) in BGR -> (height, width, 3) in RGB."""
+    return image[::-1].transpose(1, 2, 0)
+
+
+def thumbnail(image: Pixels, side: int = SIDE) -> bytes:
+    """A JPEG of at most `side` pixels each way, from Caffe's layout."""
+    picture, content = Image.fromarray(np.ascontiguousarray(as_rgb(image))), io.BytesIO()
+    picture.thumbnail((side, side))
+    picture.save(content, "JPEG", quality=JPEG_QUALITY, optimize=True)
+    return content.getvalue()
+
+
+class _SeekingStore(ImageStore):
+    def image(self, row: int) -> Pixels:
+        with self._store.begin() as transaction:
+            cursor = transaction.cursor()
+            cursor.set_range(f"{row:08d}_".encode())
+            return decode_datum(bytes(cursor.value()))
+
+
+class SplitPictures:
+    def __init__(self, data: DataFolder, split: str) -> None:
+        self._store = _SeekingStore(data.path / split / IMAGES)
+        self._sources = _read_sources(data, split, len(self._store))
+        self._side = SIDE_WHEN_MANY if len(data.record.attributes) > MANY_ATTRIBUTES else SIDE
+        self._thumbnails: dict[int, bytes] = {}
+
+    def name(self, row: int) -> str:
+        """Without its folders, which a page that is passed around should not give away."""
+        return self._sources[row].name
+
+    def pixels(self, row: int, side: int) -> Pixels:
+        """One stored under `side` pixels is read again from its file, if that is still the same picture."""
+        stored, source = self._store.image(row), self._sources[row]
+        if stored.shape[1] < side:
+            with suppress(UnreadableImageError):
+                if picture_digest(load_image(source, *stored.shape[1:])) == picture_digest(stored):
+                    return load_image(source, side, side)
+        return stored
+
+    def thumbnail(self, row: int) -> bytes:
+        if row not in self._thumbnails:
+            self._thumbnails[row] = thumbnail(self.pixels(row, self._side), self._side)
+        return self._thumbnails[row]
+
+
+def _read_sources(data: DataFolder, split: str, rows: int) -> list[Path]:
+    with suppress(KeyError, TypeError):  # no `image` column, or a row without it
+        if len(sources := data.sources(split)) == rows:
+            return sources
+    raise CarveError(
+        f"{data.path / split / SOURCES} does not list the split's {rows} images. "
+        "Restore it, or run `carve prep` into a new folder."
+    )

@@ -1,0 +1,90 @@
+import csv
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from carving.cli import main
+from carving.data.folder import DataFolder
+from carving.data.synthetic import write_scenes
+from carving.report import write_report
+from carving.training.driver import train
+from carving.training.run_folder import RunFolder
+from carving.training.settings import TrainOptions
+from tests.support import TINY_NET, TINY_SIZE, read_csv
+
+AWKWARD_NAMES = {
+    "clouds": "</script><script>document.title='x'</script>",
+    "house": '"><img src=x onerror=alert(1)>',
+    "lake": r"$\nonsense{$",
+    "mountains": "_hidden",
+    "night": "夜 \U0001f319",
+    "snow": "{{ 7 * 7 }} &amp <!--",
+    "sun": "__proto__",
+}
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+
+
+@dataclass
+class Study:
+    run: RunFolder
+    data: DataFolder
+    truth: Path
+    labels: dict[str, set[str]]  # every label, by file name
+
+
+@pytest.fixture(scope="session")
+def study(tmp_path_factory, caffe):
+    """A carved run with names that look like markup, and with every label of its training images."""
+    folder = tmp_path_factory.mktemp("study")
+    labels = {}
+    for number, row in enumerate(read_csv(write_scenes(folder, {"test": 80})["test"])):
+        name = f"<b>{number}&.png"
+        (folder / row["image"]).rename(folder / name)
+        labels[name] = [AWKWARD_NAMES.get(label, label) for label in row["labels"].split(";")]
+    every = [(name, ";".join(found)) for name, found in labels.items()]
+    one = [(name, found[number % len(found)]) for number, (name, found) in enumerate(labels.items())]
+    for name, rows in {"train": one[:45], "truth": every[:45], "val": one[45:57], "test": every[57:]}.items():
+        with (folder / f"{name}.csv").open("w", newline="", encoding="utf-8-sig") as file:
+            csv.writer(file).writerows([("image", "labels"), *rows])
+    words = ["prep", folder / "train.csv", "--val", folder / "val.csv", "--test", folder / "test.csv"]
+    assert main([*map(str, words), "--out", str(folder / "data"), "--size", str(TINY_SIZE)]) == 0
+    data = DataFolder(folder / "data")
+    run = train(data, folder / "<i>run", TrainOptions(net=str(TINY_NET)), caffe)
+    return Study(run, data, folder / "truth.csv", {name: set(found) for name, found in labels.items()})
+
+
+@pytest.fixture(scope="session")
+def run_report(study, caffe, tmp_path_factory):
+    return write_report(study.run.path, tmp_path_factory.mktemp("report"), truth=study.truth, engine=caffe)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not chromium:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("no chromium on PATH: install it")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
+
+
+@pytest.fixture
+def visit(browser, tmp_path):
+    """Opens a copy of a page, away from its figures. It must ask for nothing and report no error."""
+    tab, faults = browser.new_page(), []
+    alone = tmp_path / "alone.html"
+    tab.on("console", lambda message: faults.append(message.text))
+    tab.on("pageerror", lambda error: faults.append(error.message))
+    tab.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+    tab.on("request", lambda request: request.url == alone.as_uri() or faults.append(request.url[:200]))
+
+    def open_page(path):
+        tab.goto(shutil.copy(path, alone).as_uri())
+        return tab
+
+    yield open_page
+    tab.close()
+    assert not faults

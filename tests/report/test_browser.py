@@ -1,0 +1,91 @@
+"""The page of a run, as a reader meets it."""
+
+import base64
+import io
+import json
+
+import numpy as np
+from PIL import Image
+
+from tests.report.conftest import AWKWARD_NAMES
+
+READ_CARDS = """cards => cards.map(card => ({
+    file: card.querySelector("p").textContent,
+    picture: card.querySelector("img").src,
+    tags: [...card.querySelectorAll("li")].map(
+        tag => [tag.className, ...[...tag.children].map(part => part.textContent)]
+    ),
+}))"""
+
+
+def cards(place):
+    return place.locator(".card").evaluate_all(READ_CARDS)
+
+
+def test_names_stay_text(visit, run_report, study):
+    tab = visit(run_report)
+    names = study.data.record.attributes
+    assert set(AWKWARD_NAMES.values()) <= set(names)
+    assert tab.locator("#attribute-images option").all_text_contents() == names
+    assert tab.locator("[data-picks] tbody th").all_text_contents() == names
+    assert tab.locator("h1").inner_text() == f"{study.run.path.parent.name} / <i>run"
+    assert "<i>run" in tab.title()
+    assert tab.locator("script").count() == 2
+    assert {card["file"] for card in cards(tab)} <= set(study.labels)
+    assert (
+        tab.evaluate("Promise.all([...document.images].map(image => image.decode())).then(all => all.length)")
+        > 20
+    )
+
+
+def test_the_numbers_are_those_of_eval(visit, run_report, study, carve):
+    expected = json.loads(carve("eval", study.run.path, "--json").out)
+    shown = visit(run_report).locator("#results tbody tr").first.locator("td").all_text_contents()
+    assert shown == [
+        f"{100 * expected[key]:.1f}" for key in ("precision_at_k", "pooled_precision_at_k", "map")
+    ]
+
+
+def test_each_card_shows_its_own_picture_and_tells_right_from_wrong_by_sign(visit, run_report, study):
+    shown = cards(visit(run_report).locator("#predictions"))
+    assert {tag[0] for card in shown for tag in card["tags"]} == {"right", "wrong", "missed"}
+    for card in shown:
+        signed = {sign: {tag[2] for tag in card["tags"] if tag[1] == sign} for sign in "✓✗○"}
+        assert signed["✓"] | signed["○"] == study.labels[card["file"]]
+        assert signed["✗"].isdisjoint(study.labels[card["file"]])
+        assert len(signed["✗"]) == len(signed["○"])
+        picture = Image.open(io.BytesIO(base64.b64decode(card["picture"].split(",")[1])))
+        source = Image.open(study.truth.with_name(card["file"])).resize(picture.size)
+        assert np.abs(np.asarray(picture, float) - np.asarray(source)).mean() < 6
+
+
+def test_the_picker_shows_an_attributes_best_and_worst_images(visit, run_report, study, caffe):
+    test = study.data.split("test")
+    scores = study.run.tagger(caffe).scores(test.images, len(test.labels))
+    files = [path.name for path in study.data.sources("test")]
+    gallery = visit(run_report).locator("#attribute-images")
+    for column, name in enumerate(study.data.record.attributes):
+        gallery.locator("select").select_option(index=column)
+        expected = [[], [], []]  # found, false alarms, misses
+        for row in np.argsort(-scores[:, column], kind="stable"):
+            picked = (scores[row] > scores[row, column]).sum() < test.labels[row].sum()
+            if picked or test.labels[row, column]:
+                expected[2 if not picked else 0 if test.labels[row, column] else 1].append(files[row])
+        expected[2].reverse()
+        shown = [cards(strip) for strip in gallery.locator(".strip").all()]
+        assert [[card["file"] for card in strip] for strip in shown] == [strip[:6] for strip in expected]
+        assert {tag[2] for strip in shown for card in strip for tag in card["tags"]} == {name}
+
+
+def test_the_table_sorts_and_a_click_on_it_picks_the_attribute(visit, run_report, study):
+    tab = visit(run_report)
+    table, gallery = tab.locator("[data-picks]"), tab.locator("#attribute-images")
+    for descending in (True, False):
+        table.get_by_role("button", name="Test images").click()
+        counts = [int(text) for text in table.locator("td:nth-child(3)").all_text_contents()]
+        assert counts == sorted(study.data.split("test").labels.sum(axis=0), reverse=descending)
+    names = study.data.record.attributes
+    table.get_by_role("link", name=names[-1]).click()
+    assert cards(gallery)[0]["tags"][0][2] == names[-1]
+    gallery.get_by_label("Next").click()
+    assert cards(gallery)[0]["tags"][0][2] == names[0]

@@ -1,0 +1,158 @@
+import re
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from PIL import Image
+from sklearn.metrics import average_precision_score, roc_auc_score
+
+from carving.data.folder import DataFolder
+from carving.data.stores import write_labels
+from carving.data.truth import read_truth
+from carving.errors import CarveError
+from carving.formats.prototxt import read_net, write_prototxt
+from carving.metrics import score
+from carving.report import galleries, rounds, run_sections
+from carving.report.run_page import run_page
+from carving.report.scored_run import Inputs, ScoredRun
+from carving.report.thumbnails import SplitPictures
+from carving.training.run_folder import RunFolder
+from tests.support import TINY_SIZE, noise_image
+
+
+@pytest.fixture
+def copied(study, tmp_path):
+    return RunFolder.open(shutil.copytree(study.run.path, tmp_path / "run"))
+
+
+def titles(page):
+    return {section.title for section in page.sections if section.blocks}
+
+
+def test_every_figure_is_saved_for_a_paper(run_report):
+    names = "results curves attribute-precision gallery co-occurrence pseudo-labels hidden-positives filters"
+    files = {f"figures/{name}.{suffix}" for name in names.split() for suffix in ("pdf", "png")}
+    assert set(re.findall(r'href="(figures/.*?)"', run_report.read_text())) == files
+    for path in (run_report.parent / name for name in files):
+        if path.suffix == ".png":
+            assert np.asarray(Image.open(path).convert("L")).std() > 10
+        else:
+            assert path.read_bytes().startswith(b"%PDF")
+            assert b"/Type3" not in path.read_bytes()
+
+
+def test_a_softmax_run_without_a_test_split(carve, scenes, train_tiny, tmp_path):
+    carve("prep", scenes["train"], "--val", scenes["val"], "--out", tmp_path / "data", "--size", TINY_SIZE)
+    run = train_tiny(tmp_path / "run", data=DataFolder(tmp_path / "data"), method="softmax")
+    outcome = carve("report", run.path)
+    assert outcome.out == f"{run.path / 'report/index.html'}\n"
+    html = (run.path / "report/index.html").read_text()
+    assert "no test split" in html
+    assert "no test split" in outcome.err
+    assert "Filters" in html
+    assert not re.search("Pseudo-labels|Co-occurrence|carving round", html)
+
+
+def test_an_unfinished_run_shows_only_the_rounds_that_it_trained_on(copied, study, caffe):
+    replace(copied, record=replace(copied.record, stages=copied.record.stages[:1])).save()
+    shutil.copy(
+        study.run.snapshot(study.run.best_stage()).weights, copied.snapshot(copied.record.stages[0]).weights
+    )
+    page = run_page(copied.path, Inputs(caffe, study.data.path, None))
+    assert page.notices == ["The run is unfinished: it is at epoch 2 of 8."]
+    assert "Training" in titles(page)
+    assert "Pseudo-labels" not in titles(page)
+
+
+def test_a_net_without_convolution_has_no_filters(copied):
+    assert run_sections.filter_section(copied).blocks
+    net = read_net(copied.path / "deploy.prototxt")
+    del net.layer[1:-2]
+    write_prototxt(copied.path / "deploy.prototxt", net)
+    assert not run_sections.filter_section(copied).blocks
+
+
+def test_rounds_agree_with_scikit_learn_whatever_the_label_blob_is_called(copied, study):
+    given, truth = study.data.split("train").labels, read_truth(study.truth, study.data)
+    targets = np.round(np.random.default_rng(0).random(given.shape) + truth / 3, 1)  # with ties
+    write_labels(copied.round_labels(2), targets, "tags")
+    first, second = rounds.read_rounds(copied, given, truth)
+    assert (first.number, second.number, rounds.round_starts(copied)) == (1, 2, [4, 6])
+    columns = [(t[~g], p[~g]) for t, p, g in zip(truth.T, targets.T, given.T, strict=True) if t[~g].any()]
+    assert second.recovery.auc == pytest.approx(np.mean([roc_auc_score(*pair) for pair in columns]))
+    assert second.recovery.mean_ap == pytest.approx(
+        np.mean([average_precision_score(*pair) for pair in columns])
+    )
+    assert second.recovery.chance_ap == pytest.approx(np.mean([hidden.mean() for hidden, _ in columns]))
+    assert second.spreads["hidden positives"].percentiles[2] == pytest.approx(
+        np.median(targets[truth & ~given])
+    )
+    assert rounds.read_rounds(copied, given, given)[0].recovery is None
+    assert rounds.read_rounds(copied, np.ones_like(given), None) == []
+
+
+def test_a_sample_of_rows_keeps_targets_and_truth_together(copied, study, monkeypatch):
+    given, truth = study.data.split("train").labels, read_truth(study.truth, study.data)
+    write_labels(copied.round_labels(1), truth)
+    monkeypatch.setattr(rounds, "MAX_ROWS", 20)
+    assert rounds.read_rounds(copied, given, truth)[0].recovery.auc == 1
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda path: path.unlink(),
+        lambda path: path.write_text("text"),
+        lambda path: write_labels(path, np.zeros(3)),
+        lambda path: write_labels(path, np.full((45, 8), np.nan)),
+    ],
+)
+def test_a_damaged_round_is_named(copied, study, damage):
+    damage(copied.round_labels(2))
+    with pytest.raises(CarveError, match=r"round_002\.h5 .* Restore it"):
+        rounds.read_rounds(copied, study.data.split("train").labels, None)
+
+
+def test_mistakes_get_one_message_and_write_nothing(carve, copied, study, data, tmp_path):
+    assert "neither a run nor a comparison" in carve("report", study.data.path, status=1).err
+    assert "does not exist" in carve("report", tmp_path / "typo", status=1).err
+    assert "not a report folder" in carve("report", copied.path, "--out", copied.path, status=1).err
+    assert "other training images" in carve("report", copied.path, "--data", data.path, status=1).err
+    wrong_truth = study.truth.with_name("val.csv")
+    assert "lacks 45 training images" in carve("report", copied.path, "--truth", wrong_truth, status=1).err
+    assert not (copied.path / "report").exists()
+
+
+def test_a_source_file_is_shown_only_while_it_is_the_stored_picture(study, tmp_path):
+    data = DataFolder(shutil.copytree(study.data.path, tmp_path / "data"))
+    sources = data.sources("val")
+    sources[1:3] = noise_image(tmp_path / "other.png", 0), tmp_path / "gone.png"
+    (data.path / "val/sources.csv").write_text("".join(f"{line}\n" for line in ["image", *sources]))
+    pictures, stored = SplitPictures(data, "val"), list(data.split("val").images)
+    assert pictures.pixels(0, 40).shape == (3, 40, 40)
+    np.testing.assert_array_equal([pictures.pixels(row, 40) for row in (1, 2)], stored[1:3])
+    (data.path / "val/sources.csv").write_text("image\n")
+    with pytest.raises(CarveError, match=r"sources\.csv does not list"):
+        SplitPictures(data, "val")
+
+
+def test_300_attributes_all_get_images_within_the_budget(study):
+    class Numbered:
+        name = thumbnail = staticmethod(str)
+        pixels = staticmethod(lambda *_: None)
+
+    rng, names = np.random.default_rng(0), [f"attribute {number}" for number in range(300)]
+    labels, scores = rng.random((2000, 300)) < 0.1, rng.random((2000, 300))
+    run = replace(study.run, record=replace(study.run.record, attributes=names))
+    scored = ScoredRun(run, study.data, labels, None, "test", labels, scores, score(scores, labels, names))
+    counts = [
+        len(strip.cards)
+        for view in galleries.attribute_gallery(scored, Numbered).views
+        for strip in view.strips
+    ]
+    assert min(counts) >= 1
+    assert len(counts) == 900
+    assert sum(counts) <= galleries.PICKER_CARDS
+    (strip,) = galleries.prediction_gallery(scored, Numbered).views[0].strips
+    assert {len(card.tags) for card in strip.cards} == {galleries.MAX_TAGS}
