@@ -4,6 +4,7 @@ import csv
 import fcntl
 import hashlib
 import os
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -38,6 +39,15 @@ def read_text(path: Path) -> str:
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def file_checksum(path: Path) -> int:
+    """Finds damage, and is several times quicker than a digest."""
+    checksum = 0
+    with path.open("rb") as file:
+        while block := file.read(2**24):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
 
 
 def move_into_place(finished: Path, path: Path) -> None:
@@ -105,6 +115,14 @@ def locked(folder: Path) -> Iterator[None]:
         except BlockingIOError:
             raise CarveError(f"Another command is working in {folder}. Wait for it, or stop it.") from None
         yield
+
+
+def check_is_ours(folder: Path, manifest: str, kind: str) -> None:
+    """Refuses to write into a folder that has other files and not this manifest."""
+    if not folder.exists() or (folder / manifest).is_file():
+        return
+    if folder.is_file() or set(folder.iterdir()) - {folder / LOCK_NAME, partial_name(folder / manifest)}:
+        raise CarveError(f"{folder} exists and is not a {kind} folder. Choose another --out.")
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ class AttributeScores:
     precision_at_k: float  # of the images with this attribute among their top K, the share that have it
     recall_at_k: float
     average_precision: float
+    f1: float
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,9 @@ class Scores:
     precision_at_k: float  # hits / K, averaged over images
     pooled_precision_at_k: float  # all hits / all K
     map: float  # over the attributes that some image has
+    f1: float  # of the yes-or-no answers, averaged over images with K > 0; NaN without such answers
+    pooled_f1: float
+    attribute_f1: float  # averaged over the attributes that some image has
     attributes: list[AttributeScores]
 
 
@@ -62,11 +66,13 @@ def mean_label_rank(scores: Floats, given: Labels) -> float:
     return float((scores[images] >= scores[images, attributes][:, None]).sum(axis=1).mean())
 
 
-def score(scores: Floats, truth: Labels, names: Sequence[str]) -> Scores:
-    """The paper's precision at K, where K is the image's number of true attributes, and mAP."""
+def score(scores: Floats, truth: Labels, names: Sequence[str], decisions: Labels | None = None) -> Scores:
+    """The paper's precision at K, where K is the image's number of true attributes; mAP; and F1."""
     k = truth.sum(axis=1)
     picked = top_k_share(scores, k)
     hits = picked * truth
+    said = np.full(truth.shape, np.nan) if decisions is None else decisions.astype(float)
+    twice_right, said_or_true = 2 * said * truth, said + truth  # F1 is the ratio of their sums
     attributes = [
         AttributeScores(
             name=name,
@@ -74,17 +80,21 @@ def score(scores: Floats, truth: Labels, names: Sequence[str]) -> Scores:
             precision_at_k=_ratio(hits[:, column].sum(), picked[:, column].sum()),
             recall_at_k=_ratio(hits[:, column].sum(), truth[:, column].sum()),
             average_precision=average_precision(scores[:, column], truth[:, column]),
+            f1=_ratio(twice_right[:, column].sum(), said_or_true[:, column].sum()),
         )
         for column, name in enumerate(names)
     ]
-    present = [attribute.average_precision for attribute in attributes if attribute.positives]
+    present = [attribute for attribute in attributes if attribute.positives]
     labelled = k > 0
     return Scores(
         images=len(truth),
         images_without_labels=int((~labelled).sum()),
         precision_at_k=_ratio((hits.sum(axis=1)[labelled] / k[labelled]).sum(), labelled.sum()),
         pooled_precision_at_k=_ratio(hits.sum(), k.sum()),
-        map=_ratio(sum(present), len(present)),
+        map=_ratio(sum(one.average_precision for one in present), len(present)),
+        f1=_ratio((twice_right[labelled].sum(axis=1) / said_or_true[labelled].sum(axis=1)).sum(), labelled.sum()),
+        pooled_f1=_ratio(twice_right.sum(), said_or_true.sum()),
+        attribute_f1=_ratio(sum(one.f1 for one in present), len(present)),
         attributes=attributes,
     )
 

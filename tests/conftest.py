@@ -14,6 +14,14 @@ from tests.file_server import FileServer
 from tests.support import ROOT, TINY_NET, TINY_SIZE
 
 
+@pytest.fixture(scope="session", autouse=True)
+def feature_cache(tmp_path_factory):
+    """Keeps the tests out of the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CARVING_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """Other people's data sets and models, which the project does not ship."""

@@ -55,6 +55,10 @@ def read_weights(path):
     return np.concatenate([blob_to_array(blob).ravel() for layer in net.layer for blob in layer.blobs])
 
 
+def final_weights(run):
+    return run.snapshot(run.record.stages[-1]).weights.read_bytes()
+
+
 def pycaffe(script, cwd):
     """Runs plain pycaffe, with none of our code, and returns the script's variable `result`."""
     program = f"import caffe, json, numpy as np\n{script}\nprint(json.dumps(result))"

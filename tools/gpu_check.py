@@ -100,7 +100,8 @@ def compare(
 
     def responses(engine: TorchEngine) -> Floats:
         blobs = list(NetFolder(options.net).wiring.conv_blobs().values())
-        return begun.tagger(engine).responses(data.split("train").images, blobs)
+        images = data.split("train").images
+        return begun.tagger(engine).responses(images, len(images), blobs)
 
     expected_responses, expected_change = responses(cpu), finish(cpu)
     for name, precision, engine in engines_to_check(device):

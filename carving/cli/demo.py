@@ -16,7 +16,7 @@ from carving.engines import open_engine
 from carving.errors import CarveError
 from carving.files import write_text
 from carving.metrics import score
-from carving.models.evaluation import evaluate
+from carving.models.evaluation import evaluate, evaluate_frequencies
 from carving.training.driver import train
 from carving.training.net_folder import NetFolder
 from carving.training.settings import TrainOptions
@@ -61,9 +61,7 @@ def run(arguments: argparse.Namespace) -> None:
         trained = train(data, out / "run", OPTIONS, engine)
         scores = evaluate(trained.tagger(engine), data, "test")
 
-    truth = data.split("test").labels
-    frequencies = np.broadcast_to(data.split("train").labels.mean(axis=0), truth.shape)
-    guessed = score(frequencies, truth, data.record.attributes)
+    guessed = evaluate_frequencies(data, "test")
     print()
     print_scores(scores, "synthetic test images")
     print(f"Label frequencies alone score {guessed.precision_at_k:.3f} and {guessed.map:.3f}.\n\n{NOTICE}")

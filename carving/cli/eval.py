@@ -1,5 +1,5 @@
 """Score a run's best snapshot, or a released model: the paper's precision at K, where K is an image's number
-of true attributes, and mean average precision."""
+of true attributes; mean average precision; and the F1 of a run's yes-or-no answers."""
 
 import argparse
 import logging
@@ -12,7 +12,7 @@ from carving.cli.options import add_engine_option, add_released_options, open_sc
 from carving.data.folder import DataFolder
 from carving.files import to_json
 from carving.metrics import Scores
-from carving.models.evaluation import evaluate
+from carving.models.evaluation import evaluate, split_to_score
 from carving.models.released import released_tagger
 from carving.training.run_folder import RunFolder
 
@@ -40,13 +40,7 @@ def run(arguments: argparse.Namespace) -> None:
         data = DataFolder(arguments.data) if arguments.data else trained.find_data()
         if not trained.finished:
             log.warning("%s is unfinished: it is at epoch %d.", trained.path, trained.record.stages[-1].epoch)
-    split = arguments.split or ("test" if "test" in data.record.splits else "val")
-    if split == "val" and not arguments.split:
-        log.warning(
-            "%s has no test split, so these are val scores: val chooses a run's snapshot, and its labels may "
-            "be incomplete. For a fair score, prepare the data with --test.",
-            data.path,
-        )
+    split = split_to_score(data, arguments.split)
     with open_scoring_engine(arguments) as engine:
         tagger = released_tagger(released, engine, data) if released else trained.tagger(engine)
         scores = evaluate(tagger, data, split)
@@ -62,12 +56,12 @@ def run(arguments: argparse.Namespace) -> None:
 def print_scores(scores: Scores, scored_on: str) -> None:
     print_table(
         [
-            ("attribute", "images", "precision at K", "recall at K", "AP"),
+            ("attribute", "images", "precision at K", "recall at K", "AP", "F1"),
             *(
                 (
                     row.name,
                     row.positives,
-                    *map(_share, (row.precision_at_k, row.recall_at_k, row.average_precision)),
+                    *map(_share, (row.precision_at_k, row.recall_at_k, row.average_precision, row.f1)),
                 )
                 for row in scores.attributes
             ),
@@ -78,6 +72,11 @@ def print_scores(scores: Scores, scored_on: str) -> None:
         print(f"{scores.images_without_labels} of them have no label: they count in mAP, but have no K")
     print(f"precision at K  {_share(scores.precision_at_k)}  (pooled {_share(scores.pooled_precision_at_k)})")
     print(f"mAP             {_share(scores.map)}")
+    if not math.isnan(scores.f1):
+        print(
+            f"F1              {_share(scores.f1)}  (pooled {_share(scores.pooled_f1)}, "
+            f"mean over attributes {_share(scores.attribute_f1)})"
+        )
 
 
 def _share(value: float) -> str:

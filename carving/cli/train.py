@@ -1,5 +1,5 @@
 """Train a net in stages. Ctrl-C stops it, and the same command resumes it; a larger --epochs extends it.
-The schedule's defaults come with the net: 500, 60 and 5 for alexnet, and 50, 25 and 5 for alexnet-mini."""
+The method and the schedule come with the net: for alexnet, carve with 500, 60 and 5 epochs."""
 
 import argparse
 from dataclasses import fields
@@ -7,10 +7,11 @@ from pathlib import Path
 
 from carving.cli.options import add_engine_option
 from carving.data.folder import DataFolder
-from carving.engines import PRECISIONS, open_engine
+from carving.engines import PRECISIONS
 from carving.methods import METHODS
-from carving.training.driver import train
-from carving.training.net_folder import shipped_nets
+from carving.training.driver import run_job
+from carving.training.engine_choice import open_training_engine
+from carving.training.job import Job
 from carving.training.settings import TrainOptions
 
 
@@ -18,44 +19,50 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("data", type=Path, metavar="DATA", help="a data folder from `carve prep`")
     add("--out", type=Path, required=True, metavar="RUN", help="the run folder to write or resume")
+    add("--method", type=str.lower, choices=METHODS, metavar="NAME", help=", ".join(METHODS))
+    add_training_options(parser)
+
+
+def listed(names: str) -> list[str]:
+    return [name.strip() for name in names.split(",") if name.strip()]
+
+
+def add_training_options(parser: argparse.ArgumentParser) -> None:
+    """Shared with `carve compare`."""
+    add = parser.add_argument
     add(
         "--net",
         default=TrainOptions.net,
         metavar="NAME|FOLDER",
-        help=f"{', '.join(shipped_nets())}, or a folder like theirs (default: %(default)s)",
+        help="alexnet (the default), alexnet-mini, a folder like theirs, dinov2-small or another timm model",
     )
-    add("--method", choices=METHODS, default=TrainOptions.method, help="(default: %(default)s)")
     add("--epochs", type=int, metavar="N", help="the length of the whole run")
     add("--carve-start", type=int, metavar="N", help="epochs of warm-up before the first round")
     add("--carve-every", type=int, metavar="N", help="epochs in a stage, and so between rounds")
-    add(
-        "--gamma",
-        type=float,
-        default=TrainOptions.gamma,
-        help="Algorithm 1's threshold (default: %(default)s)",
-    )
+    add("--carve-layers", type=listed, default=(), metavar="A,B", help="the layers to read (default: all)")
+    add("--gamma", type=float, default=TrainOptions.gamma, help="Algorithm 1's threshold (default: 0.7)")
     add("--seed", type=int, metavar="N", help="for the weights, crops and dropout (default: 0)")
     add("--weights", type=Path, metavar="FILE", help="start from this .caffemodel; layers match by name")
     add(
         "--new-layers",
-        type=lambda names: [name.strip() for name in names.split(",")],
+        type=listed,
         default=(),
         metavar="A,B",
         help="layers besides the head that --weights need not fill",
     )
+    add("--truth", type=Path, metavar="TABLE", help="every label of the training images, for all-labels only")
     add_engine_option(parser)
-    add(
-        "--precision",
-        choices=PRECISIONS,
-        default="auto",
-        help="auto: bfloat16 where torch has it in hardware",
-    )
+    add("--precision", choices=PRECISIONS, default="auto", help="auto: bfloat16 where torch has it in hardware")
+
+
+def training_options(arguments: argparse.Namespace) -> TrainOptions:
+    names = {field.name for field in fields(TrainOptions)}
+    return TrainOptions(**{name: value for name, value in vars(arguments).items() if name in names})
 
 
 def run(arguments: argparse.Namespace) -> None:
-    options = TrainOptions(**{field.name: getattr(arguments, field.name) for field in fields(TrainOptions)})
-    data = DataFolder(arguments.data)
-    with open_engine(arguments.engine, arguments.precision) as engine:
-        trained = train(data, arguments.out, options, engine)
+    job = Job(DataFolder(arguments.data), arguments.out, training_options(arguments))
+    with open_training_engine([job.settings.method], arguments.engine, arguments.precision) as engine:
+        trained = run_job(job, engine)
     best = trained.best_stage()
     print(f"Best on val: epoch {best.epoch}, mean rank {best.val_rank:.2f}: {trained.snapshot(best).weights}")

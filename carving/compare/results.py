@@ -3,15 +3,16 @@
 import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 from scipy.special import stdtrit
 
-from carving.files import read_manifest
+from carving.files import read_manifest, to_json, write_csv, write_text
 
 FORMAT_VERSION = 1
 MANIFEST = "comparison.json"
+TABLE = "results.csv"
 CONFIDENCE = 0.95
 
 
@@ -62,6 +63,19 @@ class Comparison:
 
 def read_comparison(folder: Path) -> Comparison:
     return read_manifest(folder / MANIFEST, Comparison, FORMAT_VERSION)
+
+
+def write_comparison(folder: Path, comparison: Comparison) -> None:
+    write_text(folder / MANIFEST, to_json(comparison))
+    if comparison.rows:
+        parts = ("", "_spread", "_difference", "_difference_low", "_difference_high")
+        header = ["method", "seeds", *(key + part for key in ("precision_at_k", "map") for part in parts)]
+        rows = [(row.name, len(row.trials), *_cells(row.precision_at_k), *_cells(row.map)) for row in comparison.rows]
+        write_csv(folder / TABLE, [header, *rows])
+
+
+def _cells(summary: Summary) -> tuple[float | None, ...]:
+    return summary.mean, summary.spread, *(astuple(summary.difference) if summary.difference else [None] * 3)
 
 
 def summarise(name: str, trials: list[Trial], baseline: list[Trial] | None) -> Row:

@@ -13,6 +13,7 @@ from carving.files import write_bytes, write_csv
 Canvas = NDArray[np.uint8]  # (SIDE, SIDE, 3), BGR
 Colour = tuple[int, int, int]
 
+TRUTH = "truth.csv"
 SIDE = 96
 HORIZON = 56
 PRESENCE = 0.35  # the chance of each attribute, so an image has about three
@@ -99,14 +100,20 @@ def draw_scene(rng: Generator) -> tuple[Canvas, list[str]]:
 
 
 def write_scenes(folder: Path, counts: dict[str, int], seed: int = 0) -> dict[str, Path]:
-    """Writes images and one table per split. Only test gets all of an image's labels; the others get one."""
+    """Writes images and one table per split. Only test gets all of an image's labels; the others get one.
+
+    The training images' hidden labels go into a table of their own.
+    """
     rng = np.random.default_rng(seed)
     for split, count in counts.items():
-        rows = [("image", "labels")]
+        complete, rows = [("image", "labels")], [("image", "labels")]
         for number in range(count):
             picture, present = draw_scene(rng)
             name = f"{split}/{number:04d}.png"
             write_bytes(folder / name, cv2.imencode(".png", picture)[1].tobytes())
-            rows.append((name, ";".join(present) if split == "test" else str(rng.choice(present))))
+            complete.append((name, ";".join(present)))
+            rows.append(complete[-1] if split == "test" else (name, str(rng.choice(present))))
         write_csv(folder / f"{split}.csv", rows)
+        if split == "train":
+            write_csv(folder / TRUTH, complete)
     return {split: folder / f"{split}.csv" for split in counts}

@@ -28,6 +28,10 @@ class Snapshot:
         return self.weights.with_suffix(".solverstate")
 
     @property
+    def files(self) -> tuple[Path, Path]:
+        return self.weights, self.state
+
+    @property
     def unfinished(self) -> "Snapshot":
         """Where Caffe, which does not write atomically, may write this snapshot."""
         return Snapshot(self.folder, f"{self.prefix}_partial", self.iteration)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from carving.arrays import Floats, Pixels
-from carving.data.stores import ImageStore
+from carving.arrays import Floats, Labels, Pixels
 from carving.engines.base import Engine, Model
 from carving.errors import CarveError
+from carving.methods.thresholds import decide
 from carving.models.tagger import Tagger, gather
 
 SMALLEST_CROP_SHARE = 0.75
@@ -31,6 +31,7 @@ class CaffeTagger(Tagger):
     score_blob: str
     attributes: list[str]
     image_size: tuple[int, int]
+    thresholds: Sequence[float] | None = None
 
     def score_batches(self, images: Iterable[Pixels]) -> Iterator[Floats]:
         if self.model.input_shape[1] == 1:
@@ -43,6 +44,9 @@ class CaffeTagger(Tagger):
                 )
             yield scores
 
-    def responses(self, images: ImageStore, blobs: Sequence[str]) -> Floats:
+    def decide(self, scores: Floats) -> Labels | None:
+        return None if self.thresholds is None else decide(scores, self.thresholds)
+
+    def responses(self, images: Iterable[Pixels], count: int, blobs: Sequence[str]) -> Floats:
         """(images, maps): each image's mean response in every feature map of the named blobs."""
-        return gather(self.engine.forward(self.model, images, blobs), len(images), "Reading conv responses")
+        return gather(self.engine.forward(self.model, images, blobs), count, "Reading responses")

@@ -1,10 +1,35 @@
 """Scoring a tagger on one split of a data folder."""
 
+import logging
+
+import numpy as np
+
 from carving.data.examples import name_key
 from carving.data.folder import DataFolder
 from carving.errors import CarveError
 from carving.metrics import Scores, score
 from carving.models.tagger import Tagger
+
+
+log = logging.getLogger(__name__)
+
+
+def split_to_score(data: DataFolder, chosen: str | None) -> str:
+    if chosen or "test" in data.record.splits:
+        return chosen or "test"
+    log.warning(
+        "%s has no test split, so these are val scores: val chooses a run's snapshot, and its labels may "
+        "be incomplete. For a fair score, prepare the data with --test.",
+        data.path,
+    )
+    return "val"
+
+
+def evaluate_frequencies(data: DataFolder, split_name: str) -> Scores:
+    """The baseline that never looks at an image: each attribute scores its share of the training labels."""
+    truth = data.split(split_name).labels
+    frequencies = np.broadcast_to(data.split("train").labels.mean(axis=0), truth.shape)
+    return score(frequencies, truth, data.record.attributes)
 
 
 def evaluate(tagger: Tagger, data: DataFolder, split_name: str) -> Scores:
@@ -25,4 +50,10 @@ def evaluate(tagger: Tagger, data: DataFolder, split_name: str) -> Scores:
     split = data.split(split_name)
     scores = tagger.scores(split.images, len(split.labels))
     columns = [column[name_key(name)] for name in data.record.attributes]
-    return score(scores[:, columns], split.labels, data.record.attributes)
+    decisions = tagger.decide(scores)
+    return score(
+        scores[:, columns],
+        split.labels,
+        data.record.attributes,
+        None if decisions is None else decisions[:, columns],
+    )

@@ -35,7 +35,7 @@ def find_differences(
 def _setting_differences(was: Settings, now: Settings) -> list[str]:
     free = ("net", "epochs", "max_iter")  # the net is compared by content
     return [
-        f"--{name.replace('_', '-')}: was {value}, now {getattr(now, name)}"
+        f"--{'net' if name == 'backbone' else name.replace('_', '-')}: was {value}, now {getattr(now, name)}"
         for name, value in asdict(was).items()
         if name not in free and value != getattr(now, name)
     ]

@@ -9,7 +9,8 @@ from tqdm import tqdm
 from carving.arrays import Floats
 from carving.methods import SOFTMAX
 from carving.progress import progress_bar
-from carving.training.launch import Job, Launch
+from carving.training.job import Job
+from carving.training.launch import Launch
 from carving.training.run_folder import LOG, StageRecord
 from carving.training.schedule import PlannedStage
 
@@ -25,7 +26,7 @@ class Monitor:
         self._started = time.monotonic()
         if launch.stages:
             self._announce(job, launch, engine)
-        else:
+        elif self._run.finished:
             log.info("%s has already finished its %d epochs.", self._run.path, self._epochs)
         self._bar = progress_bar("Training", self._run.record.max_iter, "iterations", self._first_iteration)
 
@@ -37,8 +38,9 @@ class Monitor:
         )
         if job.method.relabel:
             self._say(
-                f"Carving {', '.join(launch.wiring.conv_blobs())} every {job.settings.carve_every} epochs "
-                f"from epoch {job.settings.carve_start}, with gamma {job.settings.gamma}."
+                f"Carving {', '.join(job.carved_blobs)} every {job.settings.carve_every} epochs from epoch "
+                f"{job.settings.carve_start}"
+                + (f", with gamma {job.settings.gamma}." if job.method.uses_algorithm_1 else ".")
             )
         several = int((job.train.labels.sum(axis=1) > 1).sum())
         if several and job.method.loss is SOFTMAX:

@@ -9,6 +9,7 @@ import carving
 from carving.errors import CarveError
 from carving.files import read_text
 from carving.formats.prototxt import read_net, read_solver
+from carving.models.backbones import DESCRIPTORS, is_backbone
 from carving.models.caffe_net import crop_fits
 from carving.training.wiring import Wiring
 
@@ -16,8 +17,10 @@ TRAIN_VAL = "train_val.prototxt"
 SOLVER = "solver.prototxt"
 DEPLOY = "deploy.prototxt"
 SCHEDULE = "schedule.toml"
+HEAD_NET = "linear-head"
 
 STORED_PER_CROP = 256 / 227  # AlexNet's margin for random crops
+SMALLEST_BACKBONE_IMAGE = 168  # three quarters of the 224 pixels that most backbones look at
 
 Count = Annotated[int, msgspec.Meta(ge=1)]
 
@@ -25,6 +28,8 @@ Count = Annotated[int, msgspec.Meta(ge=1)]
 class ScheduleDefaults(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """schedule.toml. What it leaves out is the paper's schedule, with the rate steps of Caffe's AlexNet."""
 
+    backbone: str | None = None  # the net reads this backbone's features, not images
+    method: str = "carve"
     epochs: Count = 500
     carve_start: Count = 60
     carve_every: Count = 5
@@ -41,10 +46,15 @@ def shipped_nets() -> dict[str, Path]:
 
 class NetFolder:
     def __init__(self, name_or_folder: str) -> None:
-        self.path = _locate(name_or_folder)
+        names_backbone = is_backbone(name_or_folder) and not Path(name_or_folder, TRAIN_VAL).is_file()
+        self.path = shipped_nets()[HEAD_NET] if names_backbone else _locate(name_or_folder)
         self.wiring = Wiring(read_net(self.path / TRAIN_VAL), self.path / TRAIN_VAL)
         self.solver = read_solver(self.path / SOLVER)
         self.defaults = _read_schedule(self.path / SCHEDULE)
+        self.backbone = name_or_folder if names_backbone else self.defaults.backbone
+        self.name = name_or_folder if names_backbone else self.path.resolve().name
+        if self.backbone and {field.name for field, _ in self.wiring.transform.ListFields()} - {"scale"}:
+            self.wiring.refuse("a backbone's features are not cropped, and have no mean. Keep only `scale`.")
 
     @property
     def image_size(self) -> int:
@@ -52,6 +62,8 @@ class NetFolder:
         return round(self.wiring.transform.crop_size * STORED_PER_CROP) or 256
 
     def fits(self, size: int) -> bool:
+        if self.backbone and self.backbone not in DESCRIPTORS:  # enlarged thumbnails would give poor features
+            return size >= SMALLEST_BACKBONE_IMAGE
         crop = self.wiring.transform.crop_size
         return not crop or crop_fits(crop, size)
 
@@ -63,7 +75,8 @@ def _locate(name_or_folder: str) -> Path:
         return shipped[name_or_folder]
     if not path.is_dir():
         raise CarveError(
-            f"--net {name_or_folder} is not a net. Choose {' or '.join(shipped)}, "
+            f"--net {name_or_folder} is not a net. Choose {', '.join(shipped)}, dinov2-small or another timm "
+            f"model (as timm/NAME), "
             f"or a folder with a {TRAIN_VAL} and a {SOLVER}."
         )
     for name in (TRAIN_VAL, SOLVER):

@@ -17,7 +17,7 @@ def label_list(split: str) -> str:
 
 
 def resolve_net(template: Wiring, loss: Loss, outputs: int, data: Path) -> NetParameter:
-    """`data` is the data folder, as seen from the run folder."""
+    """`data` is the folder with the splits, as seen from the run folder."""
     wiring = Wiring(_with_label_layers(template), template.source)
     for phase, split in SPLIT_OF_PHASE.items():
         images, labels = wiring.images[phase], wiring.labels[phase]
@@ -54,12 +54,12 @@ def _with_label_layers(template: Wiring) -> NetParameter:
     return net
 
 
-def deploy_net(resolved: Wiring, loss: Loss, crop: int) -> NetParameter:
+def deploy_net(resolved: Wiring, loss: Loss, crop: int, channels: int = 3) -> NetParameter:
     """The TEST phase from an Input layer to scores, without whatever depends on the labels."""
     images = resolved.images[TEST]
     net = NetParameter(name=resolved.net.name)
     entry = net.layer.add(name=images.name, type="Input", top=images.top[:1])
-    entry.input_param.shape.add(dim=[resolved.batch_size(TEST), 3, crop, crop])
+    entry.input_param.shape.add(dim=[resolved.batch_size(TEST), channels, crop, crop])
     needs_labels = {resolved.label_blob}
     for layer in resolved.layers[TEST]:
         if not needs_labels.isdisjoint([*layer.bottom, *layer.top]):

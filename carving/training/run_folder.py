@@ -4,7 +4,8 @@ run.json is the commit point: a stage counts once it is listed there, and whatev
 behind is overwritten or pruned.
 """
 
-from dataclasses import dataclass
+import logging
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, Self
 
@@ -13,22 +14,28 @@ import numpy as np
 from carving.data.folder import DataFolder, SplitRecord
 from carving.engines.base import Engine, Model, centre_crop
 from carving.errors import CarveError
-from carving.files import read_manifest, to_json, write_text
+from carving.files import file_checksum, read_manifest, to_json, write_text
 from carving.formats.blobs import read_mean
 from carving.formats.prototxt import read_net
 from carving.formats.snapshots import Snapshot
+from carving.models.backbones import load_backbone
 from carving.models.caffe_net import CaffeTagger
+from carving.models.feature_head import HeadTagger, Scaling
 from carving.models.weights import match_weights
 from carving.training.net_folder import DEPLOY
 from carving.training.resolve import label_list
 from carving.training.schedule import PlannedStage
 from carving.training.settings import Settings
 
+log = logging.getLogger(__name__)
+
 FORMAT_VERSION = 1
 MANIFEST = "run.json"
 LOG = "train.log"
 SNAPSHOT_PREFIX = "snapshots/net"
 INITIAL_WEIGHTS = "initial.caffemodel"
+THRESHOLDS = "thresholds.json"
+BACKBONE, SCALING, FEATURES = "backbone", "scaling.h5", "features"  # only in a run on a backbone
 
 
 @dataclass(frozen=True)
@@ -55,6 +62,7 @@ class DataLink:
 class StageRecord(PlannedStage):
     loss: float  # the mean over the stage's iterations
     val_rank: float  # the mean rank of the given val labels; 1 is best
+    thresholds: list[float]  # from the given val labels
     seconds: float
     engine: str
 
@@ -62,7 +70,7 @@ class StageRecord(PlannedStage):
 @dataclass(frozen=True)
 class RunRecord:
     format_version: int
-    kind: Literal["caffe-net"]
+    kind: Literal["caffe-net", "feature-head"]
     settings: Settings
     attributes: list[str]
     preprocessing: Preprocessing
@@ -71,6 +79,16 @@ class RunRecord:
     max_iter: int
     rate_horizon: int  # the run's first length in iterations, which places the rate steps
     stages: list[StageRecord]
+    checksums: dict[str, int]  # CRC-32 of each snapshot file that is kept
+
+
+@dataclass(frozen=True)
+class FittedThresholds:
+    """thresholds.json: from fully labelled images, for one snapshot."""
+
+    format_version: int
+    weights_checksum: int
+    thresholds: list[float]
 
 
 @dataclass(frozen=True)
@@ -105,28 +123,64 @@ class RunFolder:
 
     def best_stage(self) -> StageRecord:
         """The best on val among the stages after the warm-up, so that a carved net was really carved."""
-        stages = self.record.stages
-        if not stages:
-            raise CarveError(f"{self.path} has no finished stage yet. Run its `carve train` command again.")
-        candidates = [stage for stage in stages if stage.round] or stages
-        return min(reversed(candidates), key=lambda stage: stage.val_rank)
+        if best := self._best_of(self.record.stages):
+            return best
+        raise CarveError(f"{self.path} has no finished stage yet. Run its `carve train` command again.")
 
-    def prune_snapshots(self) -> None:
-        """Keeps the last two snapshots and the best weights. Files of other names are the user's."""
-        last_two = [self.snapshot(stage) for stage in self.record.stages[-2:]]
-        keep = {path for snapshot in last_two for path in (snapshot.weights, snapshot.state)}
-        keep.add(self.snapshot(self.best_stage()).weights)
-        for snapshot in map(self.snapshot, self.record.stages):
-            for path in {snapshot.weights, snapshot.state} - keep:
-                path.unlink(missing_ok=True)
+    def _best_of(self, stages: list[StageRecord]) -> StageRecord | None:
+        kept = [stage for stage in stages if self.snapshot(stage).weights.name in self.record.checksums]
+        candidates = [stage for stage in kept if stage.round] or kept
+        return min(reversed(candidates), key=lambda stage: stage.val_rank, default=None)
 
-    def tagger(self, engine: Engine) -> CaffeTagger:
+    def commit_stage(self) -> None:
+        """Makes the last stage count, once its snapshot is on the disk.
+
+        Keeps the last two snapshots, and the weights that are best with the last one and without it, so
+        that training can step back a stage. Files of other names are the user's.
+        """
+        stages, checksums = self.record.stages, self.record.checksums
+        checksums.update({path.name: file_checksum(path) for path in self.snapshot(stages[-1]).files})
+        keep = {path for stage in stages[-2:] for path in self.snapshot(stage).files}
+        keep |= {self.snapshot(best).weights for best in map(self._best_of, (stages, stages[:-1])) if best}
+        pruned = {path for stage in stages for path in self.snapshot(stage).files} - keep
+        for path in pruned:
+            checksums.pop(path.name, None)
+        self.save()
+        for path in pruned:
+            path.unlink(missing_ok=True)
+
+    def is_whole(self, snapshot_file: Path) -> bool:
+        expected = self.record.checksums.get(snapshot_file.name)
+        return snapshot_file.is_file() and file_checksum(snapshot_file) == expected
+
+    def tagger(self, engine: Engine) -> CaffeTagger | HeadTagger:
         """The best snapshot, checked to be whole. It needs nothing outside the run folder."""
-        tagger = self.tagger_after(self.best_stage(), engine)
+        best = self.best_stage()
+        tagger = replace(self.tagger_after(best, engine), thresholds=self._thresholds(best))
         match_weights(tagger.model.weights, engine.parameter_shapes(tagger.model.net))
-        return tagger
+        if not self.is_whole(tagger.model.weights):
+            raise CarveError(
+                f"{tagger.model.weights} is damaged: it has changed since it was written. Restore it, or run "
+                "its `carve train` command again to go on with the snapshots that are whole."
+            )
+        if self.record.kind == "caffe-net":
+            return tagger
+        return HeadTagger(load_backbone(self.path / BACKBONE, engine), Scaling.read(self.path / SCALING), tagger)
+
+    def _thresholds(self, stage: StageRecord) -> list[float]:
+        if (self.path / THRESHOLDS).exists():
+            fitted = read_manifest(self.path / THRESHOLDS, FittedThresholds, FORMAT_VERSION)
+            if fitted.weights_checksum == self.record.checksums[self.snapshot(stage).weights.name]:
+                return fitted.thresholds
+            log.warning("%s is for an earlier snapshot. Run `carve thresholds` again.", self.path / THRESHOLDS)
+        return stage.thresholds
+
+    def save_thresholds(self, thresholds: list[float]) -> None:
+        checksum = self.record.checksums[self.snapshot(self.best_stage()).weights.name]
+        write_text(self.path / THRESHOLDS, to_json(FittedThresholds(FORMAT_VERSION, checksum, thresholds)))
 
     def tagger_after(self, stage: PlannedStage, engine: Engine) -> CaffeTagger:
+        """The net alone: in a run on a backbone, it takes features."""
         steps = self.record.preprocessing
         if steps.mean_file:  # Caffe subtracts the mean before it crops
             mean = centre_crop(read_mean(self.path / steps.mean_file), steps.crop, steps.crop)

@@ -1,11 +1,13 @@
 """A run's settings. An option beats the net's solver file, which beats its schedule.toml."""
 
+import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
 
+from carving.arrays import Labels
 from carving.errors import CarveError
 from carving.files import file_digest
 from carving.methods import METHODS
@@ -17,14 +19,16 @@ class TrainOptions:
     """What the user asked for. None leaves the choice to the net."""
 
     net: str = "alexnet"
-    method: str = "carve"
+    method: str | None = None
     epochs: int | None = None
     carve_start: int | None = None
     carve_every: int | None = None
     gamma: float = 0.7
+    carve_layers: Sequence[str] = ()  # all, if empty
     seed: int | None = None
     weights: Path | None = None
     new_layers: Sequence[str] = ()  # besides the head, those that `weights` need not fill
+    truth: Path | None = None  # for the all-labels ceiling alone
 
 
 @dataclass(frozen=True)
@@ -37,29 +41,47 @@ class Settings:
     carve_every: int
     gamma: float
     seed: int
-    weights: str | None = None  # the SHA-256 of the caffemodel that the run started from
+    carve_layers: list[str]
+    backbone: str | None
+    weights: str | None  # the SHA-256 of the caffemodel that the run started from
+    truth: str | None  # the SHA-256 of the labels, if they are not the data folder's
 
 
-def settle(options: TrainOptions, net: NetFolder, iterations_per_epoch: Fraction) -> Settings:
-    _check(options)
+def settle(
+    options: TrainOptions, net: NetFolder, iterations_per_epoch: Fraction, truth: Labels | None = None
+) -> Settings:
     max_iter = net.solver.max_iter if options.epochs is None and net.solver.max_iter > 0 else None
     solver_epochs = math.ceil(max_iter / iterations_per_epoch) if max_iter else None
     return Settings(
-        net=net.path.resolve().name,
-        method=options.method,
+        net=net.name,
+        method=checked_method(options, net),
         epochs=options.epochs or solver_epochs or net.defaults.epochs,
         max_iter=max_iter,
         carve_start=options.carve_start or net.defaults.carve_start,
         carve_every=options.carve_every or net.defaults.carve_every,
         gamma=options.gamma,
         seed=max(net.solver.random_seed, 0) if options.seed is None else options.seed,
+        carve_layers=sorted(set(options.carve_layers)),
+        backbone=net.backbone,
         weights=file_digest(options.weights) if options.weights else None,
+        truth=None if truth is None else hashlib.sha256(truth.tobytes()).hexdigest(),
     )
 
 
-def _check(options: TrainOptions) -> None:
-    if options.method not in METHODS:
-        raise CarveError(f"--method {options.method} is unknown. Choose one of: {', '.join(METHODS)}.")
+def checked_method(options: TrainOptions, net: NetFolder) -> str:
+    """The method's name, once the options are known to make sense with it."""
+    name = options.method or net.defaults.method
+    if name not in METHODS:
+        raise CarveError(f"--method {name} is unknown. Choose one of: {', '.join(METHODS)}.")
+    if METHODS[name].needs_truth and not options.truth:
+        raise CarveError(f"{name} trains on every label. Name a table that has them all with --truth.")
+    if options.truth and not METHODS[name].needs_truth:
+        raise CarveError(f"{name} is weakly supervised, so it never reads --truth. Leave that out.")
+    _check_ranges(options)
+    return name
+
+
+def _check_ranges(options: TrainOptions) -> None:
     for option, value in (
         ("--epochs", options.epochs),
         ("--carve-start", options.carve_start),

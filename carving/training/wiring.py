@@ -16,9 +16,9 @@ from carving.formats.caffe_pb2 import (
     TransformationParameter,
 )
 from carving.formats.graph import activated_blob, head_of, layers_in_phase
-from carving.methods import SIGMOID, SOFTMAX
+from carving.methods import METHODS, SIGMOID, SOFTMAX
 
-LOSS_TYPES = (SIGMOID.layer_type, SOFTMAX.layer_type)
+LOSS_TYPES = {method.loss.layer_type for method in METHODS.values()}
 PHASES = (TRAIN, TEST)
 
 
@@ -47,12 +47,20 @@ class Wiring:
 
     def conv_blobs(self) -> dict[str, str]:
         """For each conv layer, the blob of its response. A conv layer that is the classifier is left out."""
+        return self._response_blobs("Convolution")
+
+    def hidden_blobs(self) -> dict[str, str]:
+        """The same for conv and fc layers. A net with neither before its classifier has only its input."""
+        images = self.images[TEST]
+        return self._response_blobs("Convolution", "InnerProduct") or {images.name: images.top[0]}
+
+    def _response_blobs(self, *types: str) -> dict[str, str]:
         layers = self.layers[TEST]
         heads = {head.name for head in self.heads}
         return {
             layer.name: activated_blob(layers, position)
             for position, layer in enumerate(layers)
-            if layer.type == "Convolution" and layer.top and layer.name not in heads
+            if layer.type in types and layer.top and layer.name not in heads
         }
 
     def _of_type(self, phase: Phase.ValueType, *types: str) -> list[LayerParameter]:
@@ -73,7 +81,7 @@ class Wiring:
         found = self._of_type(phase, *LOSS_TYPES)
         if not found or any(len(loss.bottom) != 2 for loss in found):
             self.refuse(
-                f"the {Phase.Name(phase)} phase needs a {' or '.join(LOSS_TYPES)} layer "
+                f"the {Phase.Name(phase)} phase needs a {SIGMOID.layer_type} or {SOFTMAX.layer_type} layer "
                 "with two bottoms: the logits and the labels."
             )
         for loss in found:

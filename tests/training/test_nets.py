@@ -185,5 +185,5 @@ def test_full_alexnet_gets_through_two_rounds_on_real_photographs(
     run, images = RunFolder.open(tmp_path / "run"), DataFolder(tmp_path / "data").split("val").images
     for blob in ("conv1", "conv2", "conv3", "conv4", "conv5", "fc8"):
         taggers = [run.tagger_after(run.best_stage(), engine) for engine in (torch_engine, caffe)]
-        assert_close(*(tagger.responses(images, [blob]) for tagger in taggers), what=blob)
+        assert_close(*(tagger.responses(images, len(images), [blob]) for tagger in taggers), what=blob)
     shutil.rmtree(tmp_path / "run")  # a gigabyte

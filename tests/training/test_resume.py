@@ -13,11 +13,7 @@ from carving.files import locked
 from carving.formats.prototxt import read_solver
 from carving.training.monitor import Monitor
 from carving.training.run_folder import RunFolder
-from tests.support import CARVE, TINY_NET, TINY_SIZE, edited_net
-
-
-def final_weights(run):
-    return run.snapshot(run.record.stages[-1]).weights.read_bytes()
+from tests.support import CARVE, TINY_NET, TINY_SIZE, edited_net, final_weights
 
 
 @pytest.fixture
@@ -75,7 +71,10 @@ def test_extending_keeps_the_rate_steps_and_prunes(train_tiny, copy):
     assert (solver.max_iter, solver.stepvalue) == (126, [38])
     assert {path.name for path in (copy / "snapshots").iterdir()} == {
         "mine.caffemodel",
-        run.snapshot(run.best_stage()).weights.name,
+        *(
+            run.snapshot(min(stages[:1:-1], key=lambda stage: stage.val_rank)).weights.name
+            for stages in (run.record.stages, run.record.stages[:-1])
+        ),
         *(
             f"net_iter_{iteration}.{kind}"
             for iteration in (120, 126)
@@ -87,8 +86,9 @@ def test_extending_keeps_the_rate_steps_and_prunes(train_tiny, copy):
 
 def test_the_best_snapshot_is_never_from_the_warm_up(carved):
     stages = [replace(s, val_rank=rank) for s, rank in zip(carved.record.stages, [2, 1, 3, 4], strict=True)]
-    assert RunFolder(carved.path, replace(carved.record, stages=stages)).best_stage().epoch == 6
-    assert RunFolder(carved.path, replace(carved.record, stages=stages[:2])).best_stage().epoch == 4
+    record = replace(carved.record, checksums={carved.snapshot(stage).weights.name: 0 for stage in stages})
+    assert RunFolder(carved.path, replace(record, stages=stages)).best_stage().epoch == 6
+    assert RunFolder(carved.path, replace(record, stages=stages[:2])).best_stage().epoch == 4
 
 
 def test_other_settings_are_refused_with_the_difference(train_tiny, carved, copy, carve, scenes, tmp_path):
@@ -126,12 +126,38 @@ def test_a_strangers_folder_and_a_busy_one_are_refused(train_tiny, copy, tmp_pat
         train_tiny(copy)
 
 
-@pytest.mark.parametrize("keep", [0, 100, -1])
-def test_a_cut_solver_state_is_never_resumed_from(train_tiny, copy, keep):
-    state = copy / "snapshots/net_iter_48.solverstate"
-    state.write_bytes(state.read_bytes()[:keep])
-    with pytest.raises(CarveError, match="solverstate is truncated"):
+DAMAGE = {
+    "emptied": lambda path: path.write_bytes(b""),
+    "cut": lambda path: path.write_bytes(path.read_bytes()[:-1]),
+    "overwritten inside": lambda path: path.write_bytes(path.read_bytes()[:-40] + b"....." + path.read_bytes()[-35:]),
+    "deleted": lambda path: path.unlink(),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.parametrize("kind", ["caffemodel", "solverstate"])
+def test_a_damaged_snapshot_costs_one_stage(train_tiny, carved, copy, kind, damage):
+    DAMAGE[damage](copy / f"snapshots/net_iter_48.{kind}")
+    mended = train_tiny(copy)
+    assert final_weights(mended) == final_weights(carved)
+    assert mended.record.stages[:3] == carved.record.stages[:3]
+    assert mended.record.checksums == carved.record.checksums
+
+
+def test_two_damaged_snapshots_are_refused_and_left(train_tiny, carved, copy):
+    for iteration in (36, 48):
+        DAMAGE["cut"](copy / f"snapshots/net_iter_{iteration}.solverstate")
+    with pytest.raises(CarveError, match="both damaged"):
         train_tiny(copy, epochs=10)
+    assert RunFolder.open(copy).record == carved.record
+
+
+def test_damaged_weights_are_never_scored(train_tiny, carve, carved, copy):
+    before = carve("eval", copy).out
+    DAMAGE["overwritten inside"](RunFolder.open(copy).snapshot(carved.best_stage()).weights)
+    assert "is damaged" in carve("eval", copy, status=1).err
+    mended = train_tiny(copy)
+    assert (carve("eval", copy).out == before) == (mended.best_stage().epoch == carved.best_stage().epoch)
 
 
 def test_a_newer_or_damaged_manifest(copy):

@@ -1,0 +1,102 @@
+"""The rows of a comparison, and how each is trained."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from carving.errors import CarveError
+from carving.methods import METHODS
+from carving.models.backbones import DESCRIPTORS
+from carving.training.settings import TrainOptions
+
+BASELINE = "sigmoid"
+FREQUENCIES, FINETUNE = "frequencies", "finetune"
+ROW_NAMES = (FREQUENCIES, *DESCRIPTORS, FINETUNE, *METHODS)
+PAPERS_ROWS = (FREQUENCIES, *DESCRIPTORS, FINETUNE, "softmax", BASELINE, "control", "carve", "all-labels")
+FINETUNE_NET = "finetune-net"  # in the comparison's folder
+
+SWEEPS: dict[str, Callable[[TrainOptions, str], TrainOptions]] = {
+    "gamma": lambda options, value: replace(options, gamma=float(value)),
+    "start": lambda options, value: replace(options, carve_start=int(value)),
+    "layers": lambda options, value: replace(options, carve_layers=value.split("+")),
+}
+
+
+@dataclass(frozen=True)
+class Finetune:
+    """A released model, for the paper's third baseline."""
+
+    deploy: Path
+    weights: Path
+    mean: str | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    methods: Sequence[str] = ()  # the paper's table, if empty
+    seeds: int = 3
+    training: TrainOptions = TrainOptions()  # noqa: RUF009 - frozen; its seed is the first one
+    sweeps: Sequence[str] = ()  # such as "gamma=0.5,0.9": each value is one more row for each carving rule
+    finetune: Finetune | None = None
+    split: str | None = None  # test, if there is one
+
+
+def plan_rows(plan: Plan, folder: Path) -> dict[str, TrainOptions | None]:
+    """For each row's name, its options. None stands for the row that trains nothing."""
+    rows: dict[str, TrainOptions | None] = {}
+    swept = False
+    for name in _method_names(plan):
+        options = rows[name] = _options(name, plan, folder)
+        if options and name in METHODS and METHODS[name].relabel and name != "control":
+            variants = _variants(name, options, plan.sweeps)
+            rows.update(variants)
+            swept |= bool(variants)
+    if plan.sweeps and not swept:
+        raise CarveError("--sweep varies how a method carves, and no method here has that setting. Add carve.")
+    return rows
+
+
+def folder_name(row: str) -> str:
+    return re.sub(r"[^\w.+-]", "_", row)
+
+
+def _method_names(plan: Plan) -> list[str]:
+    if plan.seeds < 1:
+        raise CarveError(f"--seeds is {plan.seeds}. Choose 1 or more; three give a spread.")
+    lacking = {FINETUNE: not plan.finetune, "all-labels": not plan.training.truth}
+    names = [name.strip().lower() for name in plan.methods if name.strip()]
+    if unknown := [name for name in names if name not in ROW_NAMES]:
+        raise CarveError(f"--methods has {unknown[0]!r}, which is unknown. Choose from: {', '.join(ROW_NAMES)}.")
+    names = names or [name for name in PAPERS_ROWS if not lacking.get(name)]
+    return names if BASELINE in names else [BASELINE, *names]
+
+
+def _options(name: str, plan: Plan, folder: Path) -> TrainOptions | None:
+    shared = plan.training
+    if name == FREQUENCIES:
+        return None
+    if name in DESCRIPTORS:
+        return TrainOptions(net=name, method=BASELINE)
+    if name == FINETUNE:
+        if not plan.finetune:
+            raise CarveError("finetune needs a released model: --finetune-deploy and --finetune-weights.")
+        schedule = {key: getattr(shared, key) for key in ("epochs", "carve_start", "carve_every")}
+        return TrainOptions(str(folder / FINETUNE_NET), "softmax", weights=plan.finetune.weights, **schedule)
+    return replace(shared, method=name, truth=shared.truth if METHODS[name].needs_truth else None)
+
+
+def _variants(name: str, options: TrainOptions, sweeps: Sequence[str]) -> dict[str, TrainOptions]:
+    variants = {}
+    for sweep in sweeps:
+        setting, _, values = (part.strip() for part in sweep.partition("="))
+        try:
+            for value in map(str.strip, values.split(",")):
+                variant = SWEEPS[setting](options, value)
+                if setting != "gamma" or METHODS[name].uses_algorithm_1:
+                    variants[f"{name} {setting}={value}"] = variant
+        except (KeyError, ValueError):
+            raise CarveError(
+                f"--sweep {sweep} cannot be read. Write gamma=0.5,0.9 or start=15,35 or layers=conv5,conv1+conv2."
+            ) from None
+    return variants
