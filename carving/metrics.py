@@ -92,7 +92,9 @@ def score(scores: Floats, truth: Labels, names: Sequence[str], decisions: Labels
         precision_at_k=_ratio((hits.sum(axis=1)[labelled] / k[labelled]).sum(), labelled.sum()),
         pooled_precision_at_k=_ratio(hits.sum(), k.sum()),
         map=_ratio(sum(one.average_precision for one in present), len(present)),
-        f1=_ratio((twice_right[labelled].sum(axis=1) / said_or_true[labelled].sum(axis=1)).sum(), labelled.sum()),
+        f1=_ratio(
+            (twice_right[labelled].sum(axis=1) / said_or_true[labelled].sum(axis=1)).sum(), labelled.sum()
+        ),
         pooled_f1=_ratio(twice_right.sum(), said_or_true.sum()),
         attribute_f1=_ratio(sum(one.f1 for one in present), len(present)),
         attributes=attributes,

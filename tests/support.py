@@ -56,7 +56,7 @@ def read_weights(path):
 
 
 def final_weights(run):
-    return run.snapshot(run.record.stages[-1]).weights.read_bytes()
+    return read_weights(run.snapshot(run.record.stages[-1]).weights).tobytes()
 
 
 def pycaffe(script, cwd):

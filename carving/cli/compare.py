@@ -54,7 +54,9 @@ def run(arguments: argparse.Namespace) -> None:
         Finetune(*released) if any(released) else None,
         arguments.split,
     )
-    comparison = compare(DataFolder(arguments.data), arguments.out, plan, arguments.engine, arguments.precision)
+    comparison = compare(
+        DataFolder(arguments.data), arguments.out, plan, arguments.engine, arguments.precision
+    )
     if arguments.json:
         print(to_json(comparison), end="")
     else:
@@ -74,9 +76,13 @@ def _print(comparison: Comparison) -> None:
 
 
 def _cells(summary: Summary) -> tuple[str, str]:
-    score = f"{100 * summary.mean:.1f}" + ("" if summary.spread is None else f" +- {100 * summary.spread:.1f}")
+    score = f"{100 * summary.mean:.1f}" + (
+        "" if summary.spread is None else f" +- {100 * summary.spread:.1f}"
+    )
     gap = summary.difference
     if not gap:
         return score, "-"
-    interval = "" if gap.low is None or gap.high is None else f" [{100 * gap.low:+.1f}, {100 * gap.high:+.1f}]"
+    interval = (
+        "" if gap.low is None or gap.high is None else f" [{100 * gap.low:+.1f}, {100 * gap.high:+.1f}]"
+    )
     return score, f"{100 * gap.mean:+.1f}{interval}"

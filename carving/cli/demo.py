@@ -5,8 +5,6 @@ import argparse
 import shlex
 from pathlib import Path
 
-import numpy as np
-
 from carving.cli.eval import print_scores
 from carving.cli.options import add_engine_option
 from carving.data.prep import PrepOptions, prepare
@@ -15,7 +13,6 @@ from carving.data.synthetic import write_scenes
 from carving.engines import open_engine
 from carving.errors import CarveError
 from carving.files import write_text
-from carving.metrics import score
 from carving.models.evaluation import evaluate, evaluate_frequencies
 from carving.training.driver import train
 from carving.training.net_folder import NetFolder

@@ -52,7 +52,12 @@ def add_training_options(parser: argparse.ArgumentParser) -> None:
     )
     add("--truth", type=Path, metavar="TABLE", help="every label of the training images, for all-labels only")
     add_engine_option(parser)
-    add("--precision", choices=PRECISIONS, default="auto", help="auto: bfloat16 where torch has it in hardware")
+    add(
+        "--precision",
+        choices=PRECISIONS,
+        default="auto",
+        help="auto: bfloat16 where torch has it in hardware",
+    )
 
 
 def training_options(arguments: argparse.Namespace) -> TrainOptions:

@@ -70,7 +70,10 @@ def write_comparison(folder: Path, comparison: Comparison) -> None:
     if comparison.rows:
         parts = ("", "_spread", "_difference", "_difference_low", "_difference_high")
         header = ["method", "seeds", *(key + part for key in ("precision_at_k", "map") for part in parts)]
-        rows = [(row.name, len(row.trials), *_cells(row.precision_at_k), *_cells(row.map)) for row in comparison.rows]
+        rows = [
+            (row.name, len(row.trials), *_cells(row.precision_at_k), *_cells(row.map))
+            for row in comparison.rows
+        ]
         write_csv(folder / TABLE, [header, *rows])
 
 

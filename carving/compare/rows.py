@@ -53,7 +53,9 @@ def plan_rows(plan: Plan, folder: Path) -> dict[str, TrainOptions | None]:
             rows.update(variants)
             swept |= bool(variants)
     if plan.sweeps and not swept:
-        raise CarveError("--sweep varies how a method carves, and no method here has that setting. Add carve.")
+        raise CarveError(
+            "--sweep varies how a method carves, and no method here has that setting. Add carve."
+        )
     return rows
 
 
@@ -67,7 +69,9 @@ def _method_names(plan: Plan) -> list[str]:
     lacking = {FINETUNE: not plan.finetune, "all-labels": not plan.training.truth}
     names = [name.strip().lower() for name in plan.methods if name.strip()]
     if unknown := [name for name in names if name not in ROW_NAMES]:
-        raise CarveError(f"--methods has {unknown[0]!r}, which is unknown. Choose from: {', '.join(ROW_NAMES)}.")
+        raise CarveError(
+            f"--methods has {unknown[0]!r}, which is unknown. Choose from: {', '.join(ROW_NAMES)}."
+        )
     names = names or [name for name in PAPERS_ROWS if not lacking.get(name)]
     return names if BASELINE in names else [BASELINE, *names]
 

@@ -43,12 +43,16 @@ def compare(
         if plan.finetune and FINETUNE in rows:
             write_finetune_net(plan.finetune.deploy, out / FINETUNE_NET, plan.finetune.mean)
         jobs = {  # all are checked before any is trained
-            (name, seed): Job(data, out / "runs" / folder_name(name) / f"seed-{seed}", replace(options, seed=seed))
+            (name, seed): Job(
+                data, out / "runs" / folder_name(name) / f"seed-{seed}", replace(options, seed=seed)
+            )
             for seed in seeds
             for name, options in rows.items()
             if options
         }
-        with open_training_engine([job.settings.method for job in jobs.values()], engine_name, precision) as engine:
+        with open_training_engine(
+            [job.settings.method for job in jobs.values()], engine_name, precision
+        ) as engine:
             runs = _train(jobs, out, engine)
 
         trials: dict[str, list[Trial]] = {name: [] for name in rows}
@@ -56,9 +60,15 @@ def compare(
             for name in rows:
                 for seed in seeds:
                     run = runs.get((name, seed))
-                    scores = evaluate(run.tagger(engine), data, split) if run else evaluate_frequencies(data, split)
+                    scores = (
+                        evaluate(run.tagger(engine), data, split)
+                        if run
+                        else evaluate_frequencies(data, split)
+                    )
                     trials[name].append(_trial(seed, run and run.path.relative_to(out), scores))
-        summaries = [summarise(name, trials[name], None if name == BASELINE else trials[BASELINE]) for name in rows]
+        summaries = [
+            summarise(name, trials[name], None if name == BASELINE else trials[BASELINE]) for name in rows
+        ]
         comparison = replace(comparison, rows=summaries)
         write_comparison(out, comparison)
     return comparison
@@ -69,7 +79,9 @@ def _train(jobs: dict[tuple[str, int], Job], out: Path, engine: Engine) -> dict[
     warmed_up = set()
     for (name, seed), job in jobs.items():
         if seed not in warmed_up:
-            siblings = [other for (row, its_seed), other in jobs.items() if its_seed == seed and row != BASELINE]
+            siblings = [
+                other for (row, its_seed), other in jobs.items() if its_seed == seed and row != BASELINE
+            ]
             share_warm_up([jobs[BASELINE, seed], *siblings], out / "warm-ups", engine)
             warmed_up.add(seed)
         log.info("\nRun %d of %d: %s, seed %d", len(runs) + 1, len(jobs), name, seed)

@@ -21,7 +21,9 @@ def share_warm_up(jobs: Sequence[Job], folder: Path, engine: Engine) -> None:
     sharing = [
         job
         for job in jobs
-        if job.options.net == jobs[0].options.net and job.method.loss is SIGMOID and not job.method.needs_truth
+        if job.options.net == jobs[0].options.net
+        and job.method.loss is SIGMOID
+        and not job.method.needs_truth
     ]
     shorter: RunFolder | None = None  # a longer warm-up goes on from a shorter one
     for job in sorted(sharing, key=lambda job: job.settings.carve_start):

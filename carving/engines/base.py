@@ -31,7 +31,9 @@ class OwnLoss:
     """A loss that Caffe lacks, for the layers of its type. It is normalised like the sigmoid loss."""
 
     layer_type: str
-    entries: Callable[[Any, Any, int], Any]  # tensors of logits and targets, the iteration -> each entry's cost
+    entries: Callable[
+        [Any, Any, int], Any
+    ]  # tensors of logits and targets, the iteration -> each entry's cost
 
 
 @dataclass(frozen=True)

@@ -72,5 +72,7 @@ def encode_datum(image: Pixels | Floats) -> bytes:
 
 def decode_datum(content: bytes) -> np.ndarray:
     datum = Datum.FromString(content)
-    values = np.array(datum.float_data, np.float32) if datum.float_data else np.frombuffer(datum.data, np.uint8)
+    values = (
+        np.array(datum.float_data, np.float32) if datum.float_data else np.frombuffer(datum.data, np.uint8)
+    )
     return values.reshape(datum.channels, datum.height, datum.width)

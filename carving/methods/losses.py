@@ -12,9 +12,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
+from carving.methods.targets import dilution
+
 EM_BALANCE = 4.0
 LARGE_LOSS_EPOCHS = 10  # the published deltas are per epoch of a run this long
-LARGE_LOSS_CLASSES = 20
 
 
 def _terms(s: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -52,13 +53,9 @@ def ll_ct(s: Tensor, observed: Tensor, progress: float) -> Tensor:
 
 
 def _dearest(s: Tensor, observed: Tensor, progress: float, delta: float) -> Tensor:
-    """The K = ceil(batch L epochs_done delta) unknowns with the largest N.
-
-    L counts up to 20 only: more attributes do not mean more positives per image, and once K passes the
-    hidden positives, the false ones that it spares only grow.
-    """
+    """The K = ceil(batch L epochs_done delta) unknowns with the largest N, for a diluted delta."""
     epochs_done = min(math.floor(progress * LARGE_LOSS_EPOCHS), LARGE_LOSS_EPOCHS - 1)
-    count = math.ceil(len(s) * min(s.shape[1], LARGE_LOSS_CLASSES) * epochs_done * delta)
+    count = math.ceil(s.numel() * epochs_done * delta * dilution(s.shape[1]))
     unknown_logits = s.detach().masked_fill(observed, -math.inf).flatten()  # N grows with s
     picked = torch.zeros_like(unknown_logits, dtype=torch.bool)
     picked[unknown_logits.topk(count).indices] = True
@@ -77,10 +74,12 @@ def gr(s: Tensor, observed: Tensor, progress: float) -> Tensor:
 
     v (k (1 - p^q2) / q2 + (1 - k) p)      k = sigmoid(w p + b)      v = exp(-(p - mu)^2 / (2 sigma^2))
 
-    k and v take no gradient. Over the run w goes from 0 to 2, mu from 0.5 to 0.8 and sigma from 2 to 0.5.
+    k and v take no gradient. b is -2, as diluted log-odds. Over the run w goes from 0 to -b, mu from 0.5 to
+    0.8 and sigma from 2 to 0.5.
     """
     p, positive, _ = _terms(s)
-    w, b, mu, sigma, q2 = 2 * progress, -2, 0.5 + 0.3 * progress, 2 - 1.5 * progress, 0.01
+    b = -2 + math.log(dilution(s.shape[1]))
+    w, mu, sigma, q2 = -b * progress, 0.5 + 0.3 * progress, 2 - 1.5 * progress, 0.01
     k = torch.sigmoid(w * p.detach() + b)
     v = torch.exp(-((p.detach() - mu) ** 2) / (2 * sigma**2))
     return torch.where(observed, positive, v * (k * -torch.expm1(-q2 * positive) / q2 + (1 - k) * p))

@@ -7,6 +7,14 @@ from carving.arrays import Floats, Labels
 PRESENT = 0.95
 UNKNOWN = 0.05
 
+# The field's defaults were tuned on about 20 attributes. More attributes do not mean more positives per image,
+# so whatever stands for the chance that an unknown label is positive shrinks beyond that.
+TUNED_ATTRIBUTES = 20
+
+
+def dilution(attributes: int) -> float:
+    return min(1, TUNED_ATTRIBUTES / attributes)
+
 
 def soft_targets(given: Labels) -> Floats:
     """(rows, attributes), for the sigmoid loss: the paper's p_r in equation 3."""
@@ -26,5 +34,5 @@ def hard_targets(given: Labels) -> Floats:
 
 
 def smoothed_targets(given: Labels) -> Floats:
-    """Assume negative with label smoothing (the same paper): 0.9 and 0.1."""
-    return np.where(given, 0.9, 0.1).astype(np.float32)
+    """Assume negative with label smoothing (the same paper): 0.9 and a diluted 0.1."""
+    return np.where(given, 0.9, 0.1 * dilution(given.shape[1])).astype(np.float32)

@@ -10,7 +10,6 @@ from carving.errors import CarveError
 from carving.metrics import Scores, score
 from carving.models.tagger import Tagger
 
-
 log = logging.getLogger(__name__)
 
 

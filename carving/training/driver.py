@@ -101,7 +101,9 @@ def _carve(job: Job, launch: Launch, engine: Engine, stage: PlannedStage, monito
 def _work(job: Job, launch: Launch, stage: PlannedStage) -> Stage:
     run, loss = launch.run, job.method.loss
     horizon = run.record.rate_horizon  # like the rate steps, a loss's schedule stays as it was when extended
-    own_loss = OwnLoss(loss.layer_type, lambda s, t, iteration: loss.entries(s, t, min(iteration / horizon, 1)))
+    own_loss = OwnLoss(
+        loss.layer_type, lambda s, t, iteration: loss.entries(s, t, min(iteration / horizon, 1))
+    )
     return Stage(
         stage_solver(launch.solver, stage.number),
         start=run.snapshot(run.record.stages[-1]) if run.record.stages else None,

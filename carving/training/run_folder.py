@@ -165,14 +165,18 @@ class RunFolder:
             )
         if self.record.kind == "caffe-net":
             return tagger
-        return HeadTagger(load_backbone(self.path / BACKBONE, engine), Scaling.read(self.path / SCALING), tagger)
+        return HeadTagger(
+            load_backbone(self.path / BACKBONE, engine), Scaling.read(self.path / SCALING), tagger
+        )
 
     def _thresholds(self, stage: StageRecord) -> list[float]:
         if (self.path / THRESHOLDS).exists():
             fitted = read_manifest(self.path / THRESHOLDS, FittedThresholds, FORMAT_VERSION)
             if fitted.weights_checksum == self.record.checksums[self.snapshot(stage).weights.name]:
                 return fitted.thresholds
-            log.warning("%s is for an earlier snapshot. Run `carve thresholds` again.", self.path / THRESHOLDS)
+            log.warning(
+                "%s is for an earlier snapshot. Run `carve thresholds` again.", self.path / THRESHOLDS
+            )
         return stage.thresholds
 
     def save_thresholds(self, thresholds: list[float]) -> None:

@@ -18,7 +18,6 @@ from carving.training.settings import TrainOptions
 from tests.support import TINY_NET, final_weights, read_csv
 
 
-
 @pytest.fixture(scope="module")
 def truth(scenes):
     return scenes["train"].with_name("truth.csv")
@@ -92,11 +91,15 @@ def test_scores_are_those_of_eval(compared, carve):
 
 def test_the_control_has_carvings_level_and_the_ceiling_the_truth(compared, data, truth):
     given = data.split("train").labels
-    carved, flat = (read_labels(run_of(compared[0], row).round_labels(1), "wanted") for row in ("carve", "control"))
+    carved, flat = (
+        read_labels(run_of(compared[0], row).round_labels(1), "wanted") for row in ("carve", "control")
+    )
     np.testing.assert_allclose(flat, np.where(given, 0.95, carved[~given].mean()), rtol=1e-5)
     listed = {truth.parent / row["image"]: row["labels"].split(";") for row in read_csv(truth)}
     expected = [[name in listed[path] for name in data.record.attributes] for path in data.sources("train")]
-    assert np.array_equal(read_labels(run_of(compared[0], "all-labels").round_labels(0), "wanted") > 0.5, expected)
+    assert np.array_equal(
+        read_labels(run_of(compared[0], "all-labels").round_labels(0), "wanted") > 0.5, expected
+    )
     assert all(run_of(compared[0], row).record.settings.truth is None for row in ("sigmoid", "carve"))
 
 
@@ -124,14 +127,20 @@ def test_mistakes_are_refused_before_any_training(data, carve, compared, tmp_pat
         assert message in carve(*start, tmp_path / "out", *words, status=1).err
         assert not (tmp_path / "out/runs").exists()
     assert "not a comparison folder" in carve(*start, tmp_path, status=1).err
-    assert "--gamma: was 0.7, now 0.5" in carve(*start, compared[0], "--methods", "carve", "--gamma", 0.5, status=1).err
+    assert (
+        "--gamma: was 0.7, now 0.5"
+        in carve(*start, compared[0], "--methods", "carve", "--gamma", 0.5, status=1).err
+    )
     with locked(compared[0]):
         assert "Another command" in carve(*start, compared[0], status=1).err
 
 
 def test_an_incomplete_truth_is_refused(data, truth):
     rows = [(row["image"], row["labels"]) for row in read_csv(truth)]
-    for changed, message in ((rows[1:], "lacks 1 training image .*0000.png"), ([(rows[0][0], "moon")], "line 2")):
+    for changed, message in (
+        (rows[1:], "lacks 1 training image .*0000.png"),
+        ([(rows[0][0], "moon")], "line 2"),
+    ):
         write_csv(truth.with_name("changed.csv"), [("image", "labels"), *changed])
         with pytest.raises(CarveError, match=message):
             read_truth(truth.with_name("changed.csv"), data)
@@ -140,7 +149,10 @@ def test_an_incomplete_truth_is_refused(data, truth):
 @pytest.mark.parametrize("seeds", [2, 3, 10])
 def test_the_interval_is_students_paired_one(seeds):
     ours, base = np.random.default_rng(seeds).random((2, seeds))
-    trials = [[Trial(seed, None, value, 0, value, []) for seed, value in enumerate(values)] for values in (ours, base)]
+    trials = [
+        [Trial(seed, None, value, 0, value, []) for seed, value in enumerate(values)]
+        for values in (ours, base)
+    ]
     summary = summarise("ours", *trials).map
     assert (summary.mean, summary.spread) == pytest.approx((ours.mean(), ours.std(ddof=1)))
     expected = scipy.stats.ttest_rel(ours, base).confidence_interval(0.95)

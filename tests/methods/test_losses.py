@@ -80,9 +80,16 @@ def test_the_defaults_hold_for_few_and_many_attributes(name, attributes):
     rows, steps = 600 + 12 * attributes, 150
     ranks = rng.random((rows, attributes)).argsort(axis=1)
     truth = ranks < rng.integers(1, 4, size=(rows, 1))
-    features = torch.tensor(truth @ rng.normal(size=(attributes, 64)) + rng.normal(size=(rows, 64))).float() / 8
-    weights, bias = torch.zeros(64, attributes, requires_grad=True), torch.zeros(attributes, requires_grad=True)
-    optimiser = torch.optim.Adam([{"params": weights, "weight_decay": 1e-3 / attributes}, {"params": bias}], 0.1)
+    features = (
+        torch.tensor(truth @ rng.normal(size=(attributes, 64)) + rng.normal(size=(rows, 64))).float() / 8
+    )
+    weights, bias = (
+        torch.zeros(64, attributes, requires_grad=True),
+        torch.zeros(attributes, requires_grad=True),
+    )
+    optimiser = torch.optim.Adam(
+        [{"params": weights, "weight_decay": 1e-3 / attributes}, {"params": bias}], 0.1
+    )
     for step in range(steps):
         batch = rng.integers(300, rows, size=256)
         optimiser.zero_grad()

@@ -129,7 +129,9 @@ def test_a_strangers_folder_and_a_busy_one_are_refused(train_tiny, copy, tmp_pat
 DAMAGE = {
     "emptied": lambda path: path.write_bytes(b""),
     "cut": lambda path: path.write_bytes(path.read_bytes()[:-1]),
-    "overwritten inside": lambda path: path.write_bytes(path.read_bytes()[:-40] + b"....." + path.read_bytes()[-35:]),
+    "overwritten inside": lambda path: path.write_bytes(
+        path.read_bytes()[:-40] + b"....." + path.read_bytes()[-35:]
+    ),
     "deleted": lambda path: path.unlink(),
 }
 

@@ -31,7 +31,10 @@ class DeviceImages:
             return self._held[path][1]
         self._held.pop(path, None)
         first = torch.tensor(next(iter(images)))
-        if len(images) * first.nbytes + sum(tensor.nbytes for _, tensor in self._held.values()) > self._budget:
+        if (
+            len(images) * first.nbytes + sum(tensor.nbytes for _, tensor in self._held.values())
+            > self._budget
+        ):
             return None
         whole = first.new_empty((len(images), *first.shape), device=self.device)
         for part, batch in zip(whole.split(UPLOAD_ROWS), self.streamed(images, UPLOAD_ROWS), strict=True):
