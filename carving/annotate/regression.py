@@ -1,0 +1,136 @@
+"""Logistic regression with one output per concept, on more features than fit in memory.
+
+Each concept minimises  sum over rows of log(1 + exp(z)) - y z  +  decay / 2 |w|^2,  where z = x w + b.
+All concepts share each pass over the features, as two matrix products, and leave it once they converge.
+Each runs its own L-BFGS along the features' principal axes, so few passes suffice.
+"""
+
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from carving.annotate.axes import Axes
+from carving.annotate.lbfgs import minimise
+from carving.arrays import Floats, Labels
+from carving.errors import CarveError, counted
+from carving.models.backbones.cache import Features
+from carving.progress import progress_bar
+
+log = logging.getLogger(__name__)
+
+DEFAULT_DECAY = 0.1
+TOLERANCE = 1e-4
+MAX_PASSES = 200
+BATCH_VALUES = 2**22  # of features, or of logits, at a time
+MAX_WIDTH = 8192
+FEWEST_AXES, MOST_AXES = 128, 2048
+ROWS_PER_AXIS = 10
+
+
+@dataclass(frozen=True)
+class Normaliser:
+    """Centres the features, and scales each of the backbone's blocks to length 1."""
+
+    mean: Floats
+    blocks: Sequence[int]
+
+    def __call__(self, features: Floats) -> Floats:
+        rows = np.subtract(features, self.mean, dtype=np.float32)
+        for block in np.split(rows, np.cumsum(self.blocks)[:-1], axis=1):
+            block /= np.sqrt(np.einsum("ij,ij->i", block, block)).clip(1e-12)[:, None]
+        return rows
+
+
+@dataclass(frozen=True)
+class Regression:
+    normalise: Normaliser
+    weights: Floats  # (width, concepts)
+    bias: Floats  # -inf for a concept that no image has, +inf for one that all have
+
+    def logits(self, features: Floats) -> Floats:
+        return self.normalise(features) @ self.weights + self.bias
+
+    def all_logits(self, features: Features) -> Floats:
+        return np.concatenate([self.logits(block) for block in features])
+
+
+def fit(
+    features: Features, blocks: Sequence[int], labels: Labels, decay: float = DEFAULT_DECAY
+) -> Regression:
+    check_width(features.width)
+    count, width = len(features), features.width
+    mean = sum((block.sum(axis=0, dtype=np.float64) for block in features), np.zeros(width)) / count
+    normalise = Normaliser(mean.astype(np.float32), blocks)
+    axes = _principal_axes(features, normalise)
+    rate = labels.mean(axis=0)
+    points = np.zeros((len(rate), len(axes.variances) + 1))  # the weights' coordinates, then the bias
+    with np.errstate(divide="ignore"):
+        points[:, -1] = np.log(rate) - np.log1p(-rate)
+    searches = {
+        concept: minimise(points[concept], np.append(spread * axes.variances + decay, spread), TOLERANCE)
+        for concept, spread in enumerate(count * rate * (1 - rate))
+        if spread
+    }
+    trials = {concept: next(search) for concept, search in searches.items()}
+    with progress_bar("Fitting", len(searches), "concepts") as bar:
+        for number in range(1, MAX_PASSES + 1):
+            if not trials:
+                break
+            bar.set_postfix_str(f"pass {number}")
+            concepts, tried = list(trials), np.stack(list(trials.values()))
+            batches = _batches(features, normalise, labels, concepts)
+            for concept, *outcome in zip(concepts, *_evaluate(batches, tried, axes, decay), strict=True):
+                try:
+                    trials[concept] = searches[concept].send(tuple(outcome))
+                except StopIteration:
+                    del trials[concept]
+                    bar.update()
+    if trials:
+        log.warning("%s did not converge. A larger --decay would help.", counted(len(trials), "concept"))
+    return Regression(normalise, axes.vectors(points[:, :-1]).T, points[:, -1].astype(np.float32))
+
+
+def check_width(width: int) -> None:
+    if width > MAX_WIDTH:
+        raise CarveError(
+            f"The backbone gives {width} features, over the limit of {MAX_WIDTH}. Choose another."
+        )
+
+
+def _principal_axes(features: Features, normalise: Normaliser) -> Axes:
+    """The more rows a pass has, the more axes pay for themselves."""
+    count = len(features)
+    rank = min(max(count // 64, FEWEST_AXES), MOST_AXES, count, features.width)
+    some = features.take(slice(None, None, math.ceil(count / (ROWS_PER_AXIS * rank))))
+    return Axes.of(normalise(some.array()), rank)
+
+
+def _batches(
+    features: Features, normalise: Normaliser, labels: Labels, concepts: list[int]
+) -> Iterator[tuple[Floats, Labels]]:
+    rows_at_once = max(1, BATCH_VALUES // max(features.width, len(concepts)))
+    for start in range(0, len(features), rows_at_once):
+        rows = slice(start, start + rows_at_once)
+        yield normalise(features.take(rows).array()), labels[rows].take(concepts, axis=1)
+
+
+def _evaluate(
+    batches: Iterator[tuple[Floats, Labels]], points: Floats, axes: Axes, decay: float
+) -> tuple[Floats, Floats]:
+    """One pass: each concept's loss and gradient at its point."""
+    weights, bias = axes.vectors(points[:, :-1]), points[:, -1].astype(np.float32)
+    losses = decay / 2 * (points[:, :-1] ** 2).sum(axis=1)
+    by_weight, by_bias = np.zeros(weights.shape), np.zeros(bias.shape)
+    for rows, labels in batches:
+        sign = 1 - 2 * labels.astype(np.float32)
+        wrongness = (rows @ weights.T + bias) * sign  # the loss is log(1 + exp(wrongness))
+        # Clipping keeps the errors clear of subnormal numbers, which slow a matrix product down many times.
+        odds = np.exp(wrongness.clip(-30, 30))
+        losses += (np.log1p(odds) + (wrongness - 30).clip(0)).sum(axis=0, dtype=np.float64)
+        errors = sign * odds / (1 + odds)  # sigmoid(z) - y
+        by_weight += errors.T @ rows
+        by_bias += errors.sum(axis=0, dtype=np.float64)
+    return losses, np.column_stack([axes.coordinates(by_weight) + decay * points[:, :-1], by_bias])

@@ -1,0 +1,144 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from sklearn.metrics import f1_score, label_ranking_average_precision_score
+
+from carving.annotate import is_annotator, open_annotator
+from carving.data.folder import DataFolder
+from carving.errors import CarveError
+from carving.files import locked
+from tests.annotate.collection import CONCEPTS, train_words
+from tests.support import ROOT, read_csv
+
+FIXTURE = ROOT / "tests/fixtures/annotator-v1"
+# Runs `carve`, which kills itself just before its n-th rename: the last moment at which a file is unfinished.
+KILLED = """
+import os, sys
+from carving.cli import main
+from carving.models.backbones import cache
+cache.SHARD_SECONDS, left, rename = 0, int(sys.argv[1]), os.replace
+def dying(*paths):
+    global left
+    left -= 1
+    left or os.kill(os.getpid(), 9)
+    rename(*paths)
+os.replace = dying
+status = main(sys.argv[2:])
+assert "torch" not in sys.modules
+sys.exit(status)
+"""
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_moved_annotator_predicts_alone_what_eval_scores(annotator, collection, carve, engine, tmp_path):
+    moved = shutil.copytree(annotator, tmp_path / "it's déplacé")
+    rows = read_csv(collection / "test.csv")
+    truth = np.array([[name in row["labels"].split(";") for name in CONCEPTS[:3]] for row in rows])
+    tagger = open_annotator(moved, engine)
+    _, scores, _ = tagger.score_files([collection / row["image"] for row in rows])
+    said = tagger.decide(scores)
+    assert is_annotator(moved)
+    assert tagger.attributes == CONCEPTS
+    assert not said[:, 3].any()
+    printed = json.loads(carve("annotate", "eval", moved, collection / "test.csv", "--json").out)
+    assert list(printed["rules"]) == ["frequency", "run1", "run2", "calibrated"]
+    found = printed["rules"]["calibrated"]
+    assert found["mf_samples"] == pytest.approx(f1_score(truth, said[:, :3], average="samples"))
+    assert found["mf_concepts"] == pytest.approx(f1_score(truth, said[:, :3], average="macro"))
+    assert found["map_samples"] == pytest.approx(label_ranking_average_precision_score(truth, scores[:, :3]))
+    assert found["mf_samples"] > 0.9 > printed["rules"]["frequency"]["mf_samples"]
+
+
+def test_the_first_format_still_opens(collection, caffe):
+    expected = json.loads((FIXTURE / "predictions.json").read_text())
+    tagger = open_annotator(FIXTURE / "annotator", caffe)
+    _, scores, _ = tagger.score_files([collection / image for image in expected["images"]])
+    np.testing.assert_allclose(scores, expected["scores"], atol=1e-4)
+    assert tagger.decide(scores).tolist() == expected["decisions"]
+
+
+def test_killed_again_and_again_it_ends_with_the_same_bytes(annotator, collection, tmp_path):
+    out = tmp_path / "out"
+    for renames, status in ((7, -9), (13, -9), (0, 0)):  # among the features, and at the manifest
+        command = [sys.executable, "-c", KILLED, str(renames), *map(str, train_words(collection, out))]
+        done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+        assert done.returncode == status, done.stderr
+        if status:
+            with pytest.raises(CarveError, match="is unfinished"):
+                open_annotator(out)
+    assert contents(out) == contents(annotator)
+
+
+def test_what_is_not_ours_or_differs_is_left_alone(annotator, collection, carve, tmp_path):
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine/notes.txt").touch()
+    assert "is not an annotator's folder" in carve(*train_words(collection, tmp_path / "mine"), status=1).err
+    assert [path.name for path in (tmp_path / "mine").iterdir()] == ["notes.txt"]
+    copy = shutil.copytree(annotator, tmp_path / "copy")
+    assert "is up to date" in carve(*train_words(collection, copy)).err
+    assert "decay: 0.1 then, 2.0 now" in carve(*train_words(collection, copy, "--decay", 2), status=1).err
+    with locked(copy):
+        assert "Another command" in carve(*train_words(collection, copy), status=1).err
+    assert contents(copy) == contents(annotator)
+
+
+def test_unreadable_images_and_copies_of_development_images(annotator, collection, carve, tmp_path):
+    copy = shutil.copytree(collection, tmp_path / "collection")
+    (copy / "broken.jpg").write_text("<html>")
+    shutil.copy(copy / read_csv(copy / "devel.csv")[0]["image"], copy / "twin.jpg")
+    with (copy / "train.csv").open("a") as table:
+        table.write("twin.jpg,rose\nbroken.jpg,rose\n")
+    words = train_words(copy, tmp_path / "out")
+    assert "broken.jpg: not an image" in carve(*words, status=1).err
+    (copy / "broken.jpg").unlink()
+    assert "broken.jpg: no such file" in carve(*words, status=1).err
+    assert "development set: 1 image" in carve(*words, "--skip-unreadable").err
+    assert (tmp_path / "out/regression.h5").read_bytes() == (annotator / "regression.h5").read_bytes()
+
+
+def test_without_a_development_set(collection, carve, tmp_path):
+    inputs = collection / "train.csv", "--concepts", collection / "concepts.txt", "--out", tmp_path / "out"
+    words = "annotate", "train", *inputs, "--backbone", "low-level-normalised"
+    assert "Name one with --dev" in carve(*words, "--rule", "run2", status=1).err
+    assert "needs --deploy and --weights" in carve(*words, "--blob", "fc7", status=1).err
+    assert "with the rule untuned" in carve(*words).out
+    assert "untuned" in carve("annotate", "eval", tmp_path / "out", collection / "test.csv").out
+    with pytest.raises(CarveError, match="has no rule run1"):
+        open_annotator(tmp_path / "out", rule="run1")
+
+
+@pytest.mark.parametrize("name", ["annotator.json", "regression.h5", "backbone/weights.caffemodel"])
+def test_a_damaged_file_is_named(name, annotator, caffe, tmp_path):
+    copy = shutil.copytree(annotator, tmp_path / "copy")
+    (copy / name).write_bytes((copy / name).read_bytes()[:200])
+    with pytest.raises(CarveError, match=name):
+        open_annotator(copy, caffe)
+
+
+def test_the_labels_become_a_table_or_a_data_folder(collection, carve, tmp_path):
+    texts = read_csv(collection / "train.csv")
+    counts = {"rose": "Roses", "sunrise/sunset": "sunsets", "deep-sea": "deep"}
+    counts = {name: sum(word in row["text"] for row in texts) for name, word in counts.items()}
+    kept = sum(row["text"] != "a photo" for row in texts)
+    (tmp_path / "c.txt").write_text("flower: rose\nsunrise/sunset\n")
+    words = "annotate", "labels", collection / "train.csv", "--concepts", tmp_path / "c.txt"
+    assert carve(*words).out.split()[2:4] == ["flower", str(counts["rose"])]
+    assert carve(*words, "--no-synonyms").out.split()[2:4] == ["flower", "0"]
+    assert "is an input" in carve(*words, "--csv", tmp_path / "c.txt", status=1).err
+
+    inputs = collection / "train.csv", "--concepts", collection / "concepts.txt"
+    shown = carve("annotate", "labels", *inputs, "--csv", tmp_path / "labels.csv").out
+    assert f"{kept} images with a concept; {len(texts) - kept} without" in shown
+    options = "--val", collection / "devel.csv", "--size", 18
+    carve("annotate", "prep", *inputs, *options, "--out", tmp_path / "direct")
+    carve("prep", tmp_path / "labels.csv", *options, "--out", tmp_path / "by table")
+    data = DataFolder(tmp_path / "direct")
+    assert dict(zip(data.record.attributes, data.split("train").labels.sum(axis=0), strict=True)) == counts
+    assert data.record.splits == DataFolder(tmp_path / "by table").record.splits
