@@ -18,7 +18,7 @@ INK, GREY, FAINT = "#1c2430", "#667085", "#e4e7ec"
 BLUE, SKY, ORANGE, GREEN, RED = "#0072b2", "#56b4e9", "#e69f00", "#009e73", "#d55e00"
 COLOURS = (BLUE, ORANGE, GREEN, RED, "#cc79a7", SKY, INK)
 
-# DejaVu Sans comes with matplotlib. The others add Chinese, Japanese and Korean where they are installed.
+# DejaVu Sans comes with matplotlib. The others add Chinese and Japanese where they are installed.
 FONTS = ("DejaVu Sans", "Droid Sans Fallback", "Arial Unicode MS")
 STYLE = {
     "text.parse_math": False,  # a name may hold dollar signs

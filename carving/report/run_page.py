@@ -44,11 +44,13 @@ def run_page(folder: Path, inputs: Inputs) -> Page:
         notices.append(
             f"The run is unfinished: it is at epoch {run.record.stages[-1].epoch} of {settings.epochs}."
         )
+    predictions, picker = run_sections.image_sections(scored)
     sections = [
         _results(scored),
+        predictions,
         _training(run),
         _attributes(scored),
-        *run_sections.image_sections(scored),
+        picker,
         run_sections.co_occurrence_section(scored),
         run_sections.pseudo_label_section(scored),
         run_sections.filter_section(run),

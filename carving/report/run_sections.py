@@ -20,12 +20,13 @@ from carving.training.net_folder import DEPLOY
 from carving.training.run_folder import RunFolder
 
 
-def image_sections(scored: ScoredRun) -> list[Section]:
+def image_sections(scored: ScoredRun) -> tuple[Section, Section]:
+    """The predictions, and the attribute picker."""
     pictures = SplitPictures(scored.data, scored.split)
-    return [
+    return (
         Section("Predictions", [prediction_gallery(scored, pictures)]),
         Section("Best and worst images", [attribute_gallery(scored, pictures)]),
-    ]
+    )
 
 
 def co_occurrence_section(scored: ScoredRun) -> Section:
