@@ -32,7 +32,8 @@ from carving.training import run_folder
 from carving.training.run_folder import RunFolder
 
 Runs = dict[str, list[RunFolder]]  # by the name of their row
-SIDE_SIGNS = {1: " ▲", -1: " ▼", 0: ""}
+CONTROL = "control"  # it has rounds, but gives every unknown label the same value
+SIDE_SIGNS = {1: "▲ ", -1: "▼ ", 0: ""}
 
 
 def comparison_page(folder: Path, inputs: Inputs) -> Page:
@@ -50,7 +51,7 @@ def comparison_page(folder: Path, inputs: Inputs) -> Page:
         )
     sections = [_results(comparison), _training(runs), _attributes(comparison)]
     if runs:
-        sections += _inside_one_run(runs, comparison.baseline, inputs)
+        sections += _inside_one_run(runs, comparison, inputs)
     subtitle = (
         f"{comparison.net} · {counted(len(comparison.rows), 'row')} · {counted(seeds, 'seed')} · "
         f"{comparison.images:,} {comparison.split} images · "
@@ -118,7 +119,7 @@ def _summary_cells(summary: Summary, best: float) -> list[Cell]:
     if gap is None:
         return [mean, Cell("", 0, "baseline")]
     interval = "" if gap.low is None or gap.high is None else f"[{points(gap.low)}, {points(gap.high)}]"
-    return [mean, Cell(points(gap.mean) + SIDE_SIGNS[side(gap)], gap.mean, interval)]
+    return [mean, Cell(SIDE_SIGNS[side(gap)] + points(gap.mean), gap.mean, interval)]
 
 
 def _verdicts(comparison: Comparison) -> list[Text]:
@@ -154,7 +155,9 @@ def _training(runs: Runs) -> Section:
 def _attributes(comparison: Comparison) -> Section:
     names, rows = comparison.attributes, [row.name for row in comparison.rows]
     precision = np.stack([_mean_precision(row) for row in comparison.rows])  # (rows, attributes)
-    caption = "Precision at K of each attribute, as a mean over the seeds that ever picked it."
+    caption = (
+        "Precision at K of each attribute, as a mean over the seeds that ever picked it; a dash if none did."
+    )
     best, worst = np.fmax.reduce(precision), np.fmin.reduce(precision)  # NaN only where every row has it
     shown = np.argsort(worst - best, kind="stable")[:MAX_ATTRIBUTES]
     shown = shown[np.argsort(-best[shown], kind="stable")]
@@ -176,13 +179,13 @@ def _mean_precision(row: Row) -> Floats:
     return np.asarray(np.ma.masked_invalid(values).mean(axis=0).filled(np.nan))
 
 
-def _inside_one_run(runs: Runs, baseline: str, inputs: Inputs) -> list[Section]:
+def _inside_one_run(runs: Runs, comparison: Comparison, inputs: Inputs) -> list[Section]:
     every = [(name, run) for name, row in runs.items() for run in row]
-    carved = [(name, run) for name, run in every if has_rounds(run)]
+    carved = [(name, run) for name, run in every if has_rounds(run) and run.record.settings.method != CONTROL]
     # Without carving, the baseline: the best of all would be the row that was given every label.
-    candidates = carved or [(name, run) for name, run in every if name == baseline] or every
+    candidates = carved or [(name, run) for name, run in every if name == comparison.baseline] or every
     name, run = min(candidates, key=lambda candidate: candidate[1].best_stage().val_rank)
-    scored = score_run(run, inputs)
+    scored = score_run(run, inputs, comparison.split)
     text = (
         f"The sections below show {name} with seed {run.record.settings.seed}, at epoch "
         f"{run.best_stage().epoch}. Of the {'carving' if carved else name} runs it is the best on val; test "

@@ -25,6 +25,7 @@ STYLE = {
     "pdf.fonttype": 42,  # publishers refuse the default, Type 3
     "font.size": 7.5,
     "text.color": INK,
+    "figure.constrained_layout.wspace": 0.06,
     "axes.titlesize": 8,
     "axes.titleweight": "bold",
     "axes.titlelocation": "left",

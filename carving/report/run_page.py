@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from carving.errors import counted
-from carving.metrics import score
+from carving.models.evaluation import evaluate_frequencies
 from carving.report import run_sections
 from carving.report.blocks import (
     Cell,
@@ -65,8 +65,7 @@ def run_page(folder: Path, inputs: Inputs) -> Page:
 
 def _results(scored: ScoredRun) -> Section:
     ours, settings, best = scored.metrics, scored.run.record.settings, scored.run.best_stage()
-    frequencies = np.broadcast_to(scored.given.mean(axis=0), scored.labels.shape)
-    guessed = score(frequencies, scored.labels, scored.attributes)
+    guessed = evaluate_frequencies(scored.data, scored.split)
     tiles = [
         Tile(
             "Precision at K",
@@ -74,12 +73,13 @@ def _results(scored: ScoredRun) -> Section:
             _gain(ours.precision_at_k, guessed.precision_at_k),
         ),
         Tile("mAP", f"{percent(ours.map)}%", _gain(ours.map, guessed.map)),
+        Tile("F1", f"{percent(ours.f1)}%", "of its yes-or-no answers"),
         Tile(
             f"{scored.split.capitalize()} images",
             f"{ours.images:,}",
             f"with {scored.labels.sum() / ours.images:.1f} labels each",
         ),
-        Tile("Reported snapshot", f"epoch {best.epoch}", f"the best on val, with rank {best.val_rank:.2f}"),
+        Tile("Reported snapshot", f"epoch {best.epoch}", f"best on val, with rank {best.val_rank:.2f}"),
     ]
     rows = [
         [Cell(name), *map(share_cell, (scores.precision_at_k, scores.pooled_precision_at_k, scores.map))]
@@ -94,7 +94,7 @@ def _results(scored: ScoredRun) -> Section:
 
 
 def _gain(ours: float, guessed: float) -> str:
-    return "" if math.isnan(ours) else f"{points(ours - guessed)} against label frequencies"
+    return "" if math.isnan(ours) else f"{points(ours - guessed)} on label frequencies"
 
 
 def _training(run: RunFolder) -> Section:

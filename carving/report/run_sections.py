@@ -8,12 +8,13 @@ import numpy as np
 from carving.errors import counted
 from carving.formats.caffemodel import read_caffemodel
 from carving.formats.prototxt import read_net
+from carving.methods import METHODS
 from carving.report.blocks import Block, Chart, Facts, Section, Text, percent
 from carving.report.figures.attributes import MAX_ATTRIBUTES, SIDE_BY_SIDE, co_occurrence, draw_co_occurrence
 from carving.report.figures.filters import draw_filters
 from carving.report.figures.pseudo_labels import draw_recovery, draw_spread
 from carving.report.galleries import attribute_gallery, prediction_gallery, top_k
-from carving.report.rounds import MAX_ROWS, has_rounds, read_rounds
+from carving.report.rounds import MAX_ROWS, read_rounds
 from carving.report.scored_run import ScoredRun
 from carving.report.thumbnails import SplitPictures
 from carving.training.net_folder import DEPLOY
@@ -40,6 +41,8 @@ def co_occurrence_section(scored: ScoredRun) -> Section:
     if labels is scored.labels and len(shown) <= SIDE_BY_SIDE:
         matrices["In the predictions (top K)"] = co_occurrence(top_k(scored.scores, labels))
     caption = "Of the images that have the row's attribute, the share that also have the column's."
+    if any(np.isnan(matrix).any() for matrix in matrices.values()):
+        caption += " A grey row has no image."
     if len(shown) < len(scored.attributes):
         caption += f" These are the {len(shown)} commonest of {len(scored.attributes)} attributes."
     draw = partial(draw_co_occurrence, [scored.attributes[column] for column in shown], matrices)
@@ -90,9 +93,13 @@ def filter_section(run: RunFolder) -> Section:
 
 def settings_section(scored: ScoredRun) -> Section:
     run = scored.run
-    settings = asdict(run.record.settings)
-    if not has_rounds(run):
+    settings, method = asdict(run.record.settings), METHODS.get(run.record.settings.method)
+    if not (method and method.uses_algorithm_1):
         del settings["gamma"]
+    if settings["backbone"] == settings["net"]:
+        del settings["backbone"]
+    for name in ("weights", "truth"):  # digests, which their start identifies
+        settings[name] = settings[name] and f"SHA-256 {settings[name][:12]}…"
     minutes, seconds = divmod(round(sum(stage.seconds for stage in run.record.stages)), 60)
     facts = [
         *((name.replace("_", " "), _as_text(value)) for name, value in settings.items() if _as_text(value)),

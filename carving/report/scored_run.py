@@ -37,14 +37,15 @@ class ScoredRun:
         return self.run.record.attributes
 
 
-def score_run(run: RunFolder, inputs: Inputs) -> ScoredRun:
+def score_run(run: RunFolder, inputs: Inputs, split_name: str | None = None) -> ScoredRun:
+    """By default on test, if there is one."""
     tagger = run.tagger(inputs.engine)
     data = _named_data(run, inputs.data) if inputs.data else run.find_data()
     truth = read_truth(inputs.truth, data) if inputs.truth else None
-    name = "test" if "test" in data.record.splits else "val"
+    name = split_name or ("test" if "test" in data.record.splits else "val")
     split = data.split(name)
     scores = tagger.scores(split.images, len(split.labels))
-    metrics = score(scores, split.labels, run.record.attributes)
+    metrics = score(scores, split.labels, run.record.attributes, tagger.decide(scores))
     return ScoredRun(run, data, data.split("train").labels, truth, name, split.labels, scores, metrics)
 
 
@@ -64,7 +65,6 @@ def split_notices(split: str) -> list[str]:
     if split == "test":
         return []
     return [
-        f"The data has no test split, so these are {split} scores. Val chooses a run's snapshot, and its "
-        "labels may be incomplete, so an attribute marked wrong may be right. For a fair score, prepare the "
-        "data with --test."
+        "These are val scores. Val chooses a run's snapshot, and its labels may be incomplete, so an "
+        "attribute marked wrong may be right. A fair score needs a test split (carve prep --test)."
     ]

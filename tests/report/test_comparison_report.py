@@ -9,6 +9,7 @@ from carving.report import write_report
 from carving.report.comparison_page import comparison_page
 from carving.report.scored_run import Inputs
 from carving.training.run_folder import RunFolder
+from tests.support import TINY_NET
 
 # row: for each seed its test score and its val rank. Test and val disagree, and sigmoid is the best on val.
 ROWS = {
@@ -63,8 +64,8 @@ def test_a_comparison_shows_its_intervals_and_the_carving_run_that_val_prefers(c
     assert [[cell.strip().replace("\N{MINUS SIGN}", "-") for cell in row] for row in rows] == [
         ["sigmoid", "62.0 ± 2.0", "baseline"],
         ["carve", "67.0 ± 20.7", "+5.0 [-49.9, +59.9]"],
-        ["_carve $x^$ <b>", "67.0 ± 3.0", "+5.0 ▲ [+2.5, +7.5]"],
-        ["frequencies", "40.0 ± 0.0", "-22.0 ▼ [-27.0, -17.0]"],
+        ["_carve $x^$ <b>", "67.0 ± 3.0", "▲ +5.0 [+2.5, +7.5]"],
+        ["frequencies", "40.0 ± 0.0", "▼ -22.0 [-27.0, -17.0]"],
     ]
     text = tab.locator("main").inner_text()
     assert "Better than sigmoid: _carve $x^$ <b>. Not told apart from sigmoid: carve. Worse" in text
@@ -94,10 +95,13 @@ def test_one_seed_and_a_deleted_run_still_give_the_table(compare, carve):
     assert "Worse than" not in html
 
 
-def test_without_carving_the_baseline_is_shown(compare, caffe):
-    page = comparison_page(compare(["sigmoid"]), Inputs(caffe, None, None))
+def test_a_comparison_on_val_without_carving_shows_the_baseline_on_val(carve, data, caffe, tmp_path):
+    options = ["--net", TINY_NET, "--methods", "control", "--seeds", 1, "--split", "val"]
+    carve("compare", data.path, "--out", tmp_path, *options)
+    page = comparison_page(tmp_path, Inputs(caffe, None, None))
     sections = {section.title: section.blocks for section in page.sections}
     assert "Of the sigmoid runs" in sections["One run"][0].text
+    assert "Each val image" in sections["Predictions"][0].caption
     assert not sections["Pseudo-labels"]
 
 

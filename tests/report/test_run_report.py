@@ -11,9 +11,9 @@ from carving.data.folder import DataFolder
 from carving.data.stores import write_labels
 from carving.data.truth import read_truth
 from carving.errors import CarveError
-from carving.formats.prototxt import read_net, write_prototxt
+from carving.files import file_checksum
 from carving.metrics import score
-from carving.report import galleries, rounds, run_sections
+from carving.report import galleries, rounds
 from carving.report.run_page import run_page
 from carving.report.scored_run import Inputs, ScoredRun
 from carving.report.thumbnails import SplitPictures
@@ -48,29 +48,30 @@ def test_a_softmax_run_without_a_test_split(carve, scenes, train_tiny, tmp_path)
     outcome = carve("report", run.path)
     assert outcome.out == f"{run.path / 'report/index.html'}\n"
     html = (run.path / "report/index.html").read_text()
-    assert "no test split" in html
-    assert "no test split" in outcome.err
+    assert "These are val scores" in html
+    assert "These are val scores" in outcome.err
     assert "Filters" in html
     assert not re.search("Pseudo-labels|Co-occurrence|carving round", html)
 
 
 def test_an_unfinished_run_shows_only_the_rounds_that_it_trained_on(copied, study, caffe):
-    replace(copied, record=replace(copied.record, stages=copied.record.stages[:1])).save()
-    shutil.copy(
-        study.run.snapshot(study.run.best_stage()).weights, copied.snapshot(copied.record.stages[0]).weights
-    )
+    first = copied.snapshot(copied.record.stages[0]).weights
+    checksums = {first.name: file_checksum(copied.snapshot(copied.best_stage()).weights)}
+    replace(
+        copied, record=replace(copied.record, stages=copied.record.stages[:1], checksums=checksums)
+    ).save()
+    shutil.copy(study.run.snapshot(study.run.best_stage()).weights, first)
     page = run_page(copied.path, Inputs(caffe, study.data.path, None))
     assert page.notices == ["The run is unfinished: it is at epoch 2 of 8."]
     assert "Training" in titles(page)
     assert "Pseudo-labels" not in titles(page)
 
 
-def test_a_net_without_convolution_has_no_filters(copied):
-    assert run_sections.filter_section(copied).blocks
-    net = read_net(copied.path / "deploy.prototxt")
-    del net.layer[1:-2]
-    write_prototxt(copied.path / "deploy.prototxt", net)
-    assert not run_sections.filter_section(copied).blocks
+def test_a_head_on_features_has_images_but_no_filters(train_tiny, caffe, tmp_path):
+    run = train_tiny(tmp_path / "run", net="low-level", method="sigmoid", epochs=2)
+    shown = titles(run_page(run.path, Inputs(caffe, None, None)))
+    assert {"Results", "Predictions", "Best and worst images"} <= shown
+    assert not {"Filters", "Pseudo-labels"} & shown
 
 
 def test_rounds_agree_with_scikit_learn_whatever_the_label_blob_is_called(copied, study):

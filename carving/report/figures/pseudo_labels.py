@@ -29,7 +29,8 @@ def draw_spread(rounds: Sequence[Round], detailed: Round) -> Figure:
         histogram.stairs(
             spread.density, spread.edges, orientation="horizontal", fill=True, color=colour, alpha=0.6
         )
-    boxes.set(title="Pseudo-labels in each round", ylabel="target")
+    top = max(boxes.dataLim.y1, histogram.dataLim.y1)
+    boxes.set(title="Pseudo-labels in each round", ylabel="target", ylim=(0, min(1.02, 1.05 * top)))
     _count_rounds(boxes, list(numbers))
     histogram.set(title=f"Round {detailed.number}", xlabel="density", xticks=[])
     histogram.grid(axis="y")
