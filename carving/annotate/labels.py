@@ -48,6 +48,8 @@ def label_by_text(texts: Iterable[ImageText], concepts: Sequence[Concept]) -> Te
             if len(found) > MAX_ROWS:
                 raise CarveError(f"The texts are over the limit of {MAX_ROWS:,} images. Use a part of them.")
             bar.update()
+    if not found:
+        raise CarveError("The file of texts lists no images. Add a line for each image.")
     kept = {image: columns for image, columns in found.items() if columns}
     if not kept:
         raise CarveError(

@@ -31,7 +31,7 @@ def read_texts(path: Path, image_folders: Sequence[Path] = ()) -> Iterator[Image
         raise CarveError(f"{path} is a WEBUPV file, which has only IDs. Name the folder of --images.")
     return (
         ImageText(webupv.find_image(record.image_id, image_folders), " ".join(webupv.scored_words(record)))
-        for record in webupv.read_records(path)
+        for record in webupv.read_records(path, webupv.SCOFEAT_FIELD)
     )
 
 

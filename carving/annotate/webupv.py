@@ -15,7 +15,8 @@ from carving.files import read_text, write_pieces
 
 GZIP_START = b"\x1f\x8b"
 STREAM_ABOVE_BYTES = 16 * 2**20  # a larger file was written by a program, in UTF-8, and need not fit memory
-FIELD = re.compile(r"[^ \t\r\n]+")  # a word from the web may hold Unicode's other blanks
+FIELD = re.compile(r"\S+")
+SCOFEAT_FIELD = re.compile(r"[^ \t\r\n]+")  # a word from the web may hold Unicode's other blanks
 IMAGE_ID = re.compile(r"[\w-]+")
 
 
@@ -26,12 +27,12 @@ class Record:
     fields: list[str]
 
 
-def read_records(path: Path) -> Iterator[Record]:
+def read_records(path: Path, field: re.Pattern[str] = FIELD) -> Iterator[Record]:
     for number, line in enumerate(_lines(path), start=1):
         origin = f"{path}, line {number}"
         if len(line) > MAX_LINE_LENGTH:
             raise CarveError(f"{origin} is over the limit of {MAX_LINE_LENGTH:,} characters. Check the file.")
-        fields = FIELD.findall(line)
+        fields = field.findall(line)
         if not line.strip() or fields[0].startswith("#"):
             continue
         if not IMAGE_ID.fullmatch(fields[0]):

@@ -127,7 +127,7 @@ def read_pair(folder, lists, truth):
 
 
 def test_a_line_is_a_sample(tmp_path):
-    samples = read_pair(tmp_path, "ab sand Sea\nab sunrise/sunset sand\n", "ab sea\nab\n")
+    samples = read_pair(tmp_path, "ab sand\N{NO-BREAK SPACE}Sea\nab sunrise/sunset sand\n", "ab sea\nab\n")
     assert samples.images == [tmp_path / "ab/ab.jpg"] * 2
     assert samples.truth.judged.tolist() == [[True, False, True], [False, True, True]]
     assert samples.truth.present.tolist() == [[True, False, False], [False] * 3]

@@ -7,8 +7,9 @@ from PIL import Image
 
 from carving.data.images import load_centre_square, load_image, resize_square
 from carving.errors import CarveError
+from carving.formats.prototxt import read_net
 from carving.models.backbones import import_timm, is_backbone, load_backbone, needs_engine, open_backbone
-from carving.models.backbones.caffe_blob import CaffeBackbone
+from carving.models.backbones.caffe_blob import CaffeBackbone, _feature_blob
 from tests.support import ROOT, assert_close, pycaffe
 
 RUN = ROOT / "tests/fixtures/v1/run"
@@ -123,6 +124,17 @@ def test_a_saved_caffe_net_keeps_its_identity_and_settings_change_it(caffe, tmp_
     assert len({other.identity for other in [backbone, *others]}) == 5
     with pytest.raises(CarveError, match=r"no blob 'fc7'.*edges, parts"):
         CaffeBackbone(caffe, *FILES, blob="fc7")
+
+
+def test_released_nets_give_their_last_hidden_layer(real_data, caffe):
+    for folder in ("bvlc_alexnet", "bvlc_alexnet_v1", "bvlc_reference_caffenet", "places205"):
+        deploy = min((real_data / "caffe" / folder).glob("*deploy*.prototxt"))
+        assert _feature_blob(deploy, read_net(deploy), None) == "fc7"
+    (deploy,), (weights,) = (
+        (real_data / "caffe/lenet").glob(kind) for kind in ("*.prototxt", "*.caffemodel")
+    )
+    found = features(CaffeBackbone(caffe, deploy, weights, scale=1 / 256), blotches(2, 40))  # a grey net
+    assert (found.shape, found.min()) == ((2, 500), 0)
 
 
 def test_the_centre_square_keeps_the_aspect(tmp_path):

@@ -1,4 +1,5 @@
 import os
+import resource
 from itertools import islice
 
 import h5py
@@ -82,6 +83,17 @@ def test_a_damaged_shard_is_computed_again_and_an_abandoned_one_removed(caplog):
     assert fetch(list(range(24))) == list(range(8, 16))
     assert "is damaged" in caplog.text
     assert (old.exists(), fresh.exists()) == (False, True)
+
+
+def test_a_full_disk_leaves_nothing_behind():
+    store, limits = FeatureCache(RawPixels()), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, limits[1]))
+    try:
+        with pytest.raises(CarveError, match=r"File too large\. Make room"):
+            store.store(list(map(str, range(999))), np.zeros((999, 12)))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not list(store.folder.iterdir())
 
 
 def test_bad_features_and_an_unwritable_cache_are_explained(tmp_path):
