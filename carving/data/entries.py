@@ -49,8 +49,9 @@ def read_listing(path: Path) -> str:
 
 
 def lines_of(text: str) -> Iterator[str]:
-    """One at a time. Files that were joined have a byte-order mark where each began."""
-    return (match[1].removeprefix("\ufeff") for match in LINE.finditer(text))
+    """One at a time, without the byte-order marks of joined files and the code fences of pasted ones."""
+    lines = (match[1].removeprefix("\ufeff") for match in LINE.finditer(text))
+    return ("" if line.startswith("```") else line for line in lines)
 
 
 def content_lines(text: str) -> Iterator[tuple[int, str]]:

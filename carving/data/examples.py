@@ -11,7 +11,8 @@ from pathlib import Path
 MAX_ATTRIBUTES = 2000
 MAX_ROWS = 1_500_000
 INVISIBLE = dict.fromkeys(map(ord, "\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}\N{SOFT HYPHEN}"))
-WHOLE_NUMBER = re.compile(r"0*([0-9]+)(?:\.0+)?")  # spreadsheets drop leading zeros, and pandas adds ".0"
+# Spreadsheets drop leading zeros, pandas adds ".0", and NumPy writes 1.0e+00.
+NUMBER = re.compile(r"\d{1,15}(\.0+)?|\d(\.\d+)?e\+0\d")
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +30,7 @@ def tidy(name: str) -> str:
 def name_key(name: str) -> str:
     """Spellings with the same key are one attribute."""
     key = tidy(name).casefold()
-    return number[1] if (number := WHOLE_NUMBER.fullmatch(key)) else key
+    return str(int(float(key))) if NUMBER.fullmatch(key) and float(key).is_integer() else key
 
 
 def spellings(examples: Iterable[Example]) -> list[list[str]]:

@@ -1,10 +1,12 @@
 """Image files to the pixels that a net sees. `prep` and `predict` both read through `load_image`."""
 
 import os
+import threading
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TypeVar
 
@@ -19,6 +21,8 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 MAX_PIXELS = 120_000_000
+MAX_FILE_BYTES = 2**30
+LARGE_PIXELS = 16_000_000  # decoding takes 10 to 20 bytes a pixel, so larger images take turns
 MAX_THREADS = 8  # each may hold one decoded photograph
 FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "GIF", "WEBP", "AVIF", "PPM")
 # HEIC and raw files cannot be read, but are listed so that they are reported and not passed over.
@@ -30,6 +34,8 @@ SUFFIXES = frozenset(
     )
     for suffix in family.split()
 )
+
+_one_large_image = threading.Lock()
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS is checked instead
 
@@ -60,15 +66,42 @@ def resize_square(image: Pixels, side: int) -> Pixels:
     return np.ascontiguousarray(_resized(image.transpose(1, 2, 0), side, side).transpose(2, 0, 1))
 
 
+def check_size(path: Path) -> None:
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise UnreadableImageError(path, f"over the limit of {MAX_FILE_BYTES >> 20} MB for an image file")
+
+
+def check_header(path: Path) -> None:
+    """Finds, without decoding, every fault but damage further into the file."""
+    with _opened(path):
+        pass
+
+
 def _read_rgb(path: Path) -> np.ndarray:
     """(height, width, 3)"""
+    with (
+        _opened(path) as image,
+        _one_large_image if image.width * image.height > LARGE_PIXELS else nullcontext(),
+    ):
+        ImageOps.exif_transpose(image, in_place=True)
+        return np.asarray(_as_rgb(image))
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
     try:
+        check_size(path)
         # Given a path, Pillow maps an uncompressed TIFF into memory, and garbles it if it is rotated.
         with path.open("rb") as file, Image.open(file, formats=FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            ImageOps.exif_transpose(image, in_place=True)
-            return np.asarray(_as_rgb(image))
+            yield image
+    except UnreadableImageError:
+        raise
+    except MemoryError:  # no fault of the file, which --skip-unreadable would leave out
+        raise CarveError(
+            f"{path} does not fit in the memory that is free. Shrink it, or free some."
+        ) from None
     except Image.DecompressionBombError:
         raise UnreadableImageError(path, f"over the limit of {MAX_PIXELS // 10**6} megapixels") from None
     except UnidentifiedImageError:
@@ -94,15 +127,20 @@ def _as_rgb(image: Image.Image) -> Image.Image:
         values = np.asarray(image)
         if image.mode == "F" or values.min() < 0 or values.max() > 65535:
             raise ValueError("its 32-bit pixels have no standard range; save it with 8 or 16 bits")
-        image = Image.fromarray(np.rint(values / 257).astype(np.uint8))
+        image = Image.fromarray(((values.astype(np.uint32) + 128) // 257).astype(np.uint8))
     if image.has_transparency_data:  # what lies under a transparent pixel is arbitrary, so show white
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+    return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def is_visible(name: str) -> bool:
     """False for what operating systems and notebooks leave in folders."""
-    return not name.startswith(".") and name not in ("__MACOSX", "@eaDir")
+    return not name.startswith(".") and name not in (
+        "__MACOSX",
+        "@eaDir",
+        "$RECYCLE.BIN",
+        "System Volume Information",
+    )
 
 
 def find_images(folder: Path) -> list[Path]:

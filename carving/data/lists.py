@@ -14,7 +14,7 @@ from carving.data.entries import (
     mark,
     refuse_1_beside_255,
 )
-from carving.data.examples import MAX_ATTRIBUTES, WHOLE_NUMBER, name_key, tidy
+from carving.data.examples import MAX_ATTRIBUTES, name_key, tidy
 from carving.data.images import has_image_suffix
 from carving.errors import CarveError
 
@@ -37,8 +37,8 @@ def read_list(path: Path, text: str, names: Sequence[str] | None) -> list[Entry]
             raise CarveError(
                 f"{origin}: {len(values)} marks, where others have {width}. Give each class one."
             )
-        elif values and all(classes := list(map(WHOLE_NUMBER.fullmatch, values))):
-            labels = [class_name(match[1], names, origin) for match in classes if match]
+        elif values and all(name_key(value).isdecimal() for value in values):
+            labels = [class_name(name_key(value), names, origin) for value in values]
         else:
             advice = (
                 "Each line of a Caffe list is an image and a class number."
@@ -56,7 +56,7 @@ def _rows(text: str, start: int) -> Iterator[tuple[int, str, str, list[str]]]:
     for number, line in content_lines(text):
         if number >= start:
             # A path may hold spaces and end in a digit, so take the first gap after its last other character.
-            gap = GAP.search(line, len(line.rstrip("0123456789+-.,; \t\xa0")))
+            gap = GAP.search(line, len(line.rstrip("0123456789e+-.,; \t\xa0")))
             end = gap.start() if gap else len(line)
             yield number, line, line[:end].strip('"'), [value for value in GAP.split(line[end:]) if value]
 

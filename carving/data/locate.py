@@ -44,4 +44,5 @@ class FileFinder:
 
 
 def _key(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+    text = name.encode(errors="surrogateescape").decode(errors="surrogateescape")  # UTF-8, in any locale
+    return unicodedata.normalize("NFC", text).casefold()

@@ -2,30 +2,35 @@
 
 import hashlib
 import logging
-import shutil
+import re
+import unicodedata
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import dataclass
+from functools import cache
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
 
 from carving.arrays import Pixels
 from carving.data import folder
-from carving.data.examples import MAX_ATTRIBUTES, Example, name_key, spellings
+from carving.data.claim import MARKER, REMOVED, UNREADABLE, check_claimable, claimed
+from carving.data.examples import MAX_ATTRIBUTES, MAX_ROWS, Example, name_key, spellings
 from carving.data.folder import DataFolder, DataRecord, SplitRecord
-from carving.data.images import UnreadableImageError, load_image, read_in_parallel
+from carving.data.images import UnreadableImageError, check_header, check_size, load_image, read_in_parallel
 from carving.data.splits import Row, arrange
 from carving.data.stores import ImageStore, ImageWriter, picture_digest, write_labels
 from carving.errors import CarveError, counted, indented
-from carving.files import LOCK_NAME, file_digest, locked, partial_name, to_json, write_csv, write_text
+from carving.files import file_digest, to_json, write_csv, write_text
 from carving.formats.blobs import write_mean
 from carving.progress import progress_bar
 
 log = logging.getLogger(__name__)
 
 MAX_SIZE = 1024
-REMOVED = "removed.csv"
+MAX_LABEL_CELLS = 200_000_000  # rows x attributes; Caffe loads them all, as float32
+PROBLEMS_SHOWN = 50
 
 
 @dataclass(frozen=True)
@@ -44,37 +49,53 @@ def prepare(
     """
     if not 1 <= options.size <= MAX_SIZE:
         raise CarveError(f"--size is {options.size}. Choose 1 to {MAX_SIZE} pixels.")
-    if out.exists() and not (out / folder.MANIFEST).is_file() and (out.is_file() or any(out.iterdir())):
-        raise CarveError(f"{out} exists and is not a data folder. Choose another --out.")
+    check_claimable(out)
     attributes = _attribute_names(examples)
-    problems = _Problems(examples)
-    rows = _identify_files(examples, attributes, problems)
+    _check_amount(sum(map(len, examples.values())), len(attributes))
+    problems = _Problems(examples, options.skip_unreadable)
+    is_finished = (out / folder.MANIFEST).is_file()
+    rows = _identify_files(examples, attributes, problems, not (is_finished or options.skip_unreadable))
     inputs_digest = _inputs_digest(rows, attributes, options)
-    if (out / folder.MANIFEST).is_file():
-        existing = DataFolder(out)
-        if existing.record.inputs_digest == inputs_digest:
-            log.info("%s is up to date.", out)
-            return existing
+    if is_finished and not (out / MARKER).exists():
+        return _up_to_date(out, inputs_digest)
+    problems.refuse_any()  # most show in a file's first bytes, long before the images are stored
+
+    with claimed(out):
+        if (out / folder.MANIFEST).is_file():  # by another prep, or by one that was killed at its end
+            return _up_to_date(out, inputs_digest)
+        writer = _FolderWriter(out, attributes, options.size, problems)
+        try:
+            splits = arrange(rows, options.seed)
+            for name in reversed(splits):  # test first, so that its pictures are known when the others come
+                writer.write_split(name, splits[name])
+        finally:
+            problems.warn()  # also before an error, of which they are the likely cause
+        problems.refuse_any()
+        problems.write(out / UNREADABLE)
+        record = DataRecord(
+            folder.FORMAT_VERSION, options.size, attributes, writer.finish(), list(command), inputs_digest
+        )
+        write_text(out / folder.MANIFEST, to_json(record))
+    return DataFolder(out)
+
+
+def _up_to_date(out: Path, inputs_digest: str) -> DataFolder:
+    existing = DataFolder(out)
+    if existing.record.inputs_digest != inputs_digest:
         raise CarveError(
             f"{out} was prepared from other images, labels or options, and runs may depend on it. "
             "Choose another --out, or delete it first."
         )
+    log.info("%s is up to date.", out)
+    return existing
 
-    with _staging(out) as staging:
-        writer = _FolderWriter(staging, attributes, options.size, problems)
-        try:
-            splits = arrange(rows, options.seed)
-        except CarveError:
-            problems.report(options.skip_unreadable)  # missing files are the likelier cause
-            raise
-        for name in reversed(splits):  # test first, so that its pictures are known when the others come
-            writer.write_split(name, splits[name])
-        problems.report(options.skip_unreadable)
-        record = DataRecord(
-            folder.FORMAT_VERSION, options.size, attributes, writer.finish(out), list(command), inputs_digest
+
+def _check_amount(rows: int, attributes: int) -> None:
+    if rows > MAX_ROWS or rows * attributes > MAX_LABEL_CELLS:
+        raise CarveError(
+            f"{rows:,} rows with {attributes} attributes are over the limit of "
+            f"{min(MAX_ROWS, MAX_LABEL_CELLS // attributes):,} rows for that many. Use a part of the data."
         )
-        write_text(staging / folder.MANIFEST, to_json(record))
-    return DataFolder(out)
 
 
 def _attribute_names(examples: dict[str, list[Example]]) -> list[str]:
@@ -85,51 +106,84 @@ def _attribute_names(examples: dict[str, list[Example]]) -> list[str]:
             f"The labels name {counted(len(groups), 'attribute')} ({some}), and a data set needs 2 to "
             f"{MAX_ATTRIBUTES}. Check that the sub-folders, or the table's labels, are the attributes."
         )
+    alike: dict[str, str] = {}
     for name, *others in groups:
+        if not name or any(unicodedata.category(character) in ("Cc", "Cs") for character in name):
+            example = next(one for split in examples.values() for one in split if name in one.labels)
+            raise CarveError(
+                f"{example.origin or example.image}: the attribute {name!r} is blank, or has control "
+                "characters or bytes that are not UTF-8. Rename it."
+            )
         if others:
             log.info("Reading %s as %r.", " and ".join(map(repr, others)), name)
+        if (first := alike.setdefault(re.sub(r"(?<=\D)[ _-](?=\D)", "", name_key(name)), name)) != name:
+            log.warning("%r and %r count as two attributes. If they are one, spell them alike.", first, name)
     return [group[0] for group in groups]
 
 
 class _Problems:
-    """Collects unreadable files, so that the user sees them all at once."""
+    """Collects unreadable files, so that the user sees them together."""
 
-    def __init__(self, examples: dict[str, list[Example]]) -> None:
-        self._origins = {example.image: example.origin for split in examples.values() for example in split}
+    def __init__(self, examples: dict[str, list[Example]], skip: bool) -> None:
+        self._examples, self._skip = examples, skip
         self._causes: dict[Path, str] = {}
 
     def add(self, image: Path, error: UnreadableImageError) -> None:
-        origin = self._origins[image]
-        self._causes[image] = f"{error} ({origin})" if origin else str(error)
+        self._causes[image] = error.cause
 
-    def report(self, skip: bool) -> None:
-        if not self._causes:
-            return
-        causes = sorted(self._causes.values())
-        listing = f"{counted(len(causes), 'image')} cannot be read:\n{indented(causes)}"
-        if not skip:
+    def refuse_any(self) -> None:
+        if self._causes and not self._skip:
             raise CarveError(
-                f"{listing}\nMend or remove them, or leave them out with --skip-unreadable. "
-                "Paths in a table are relative to the table, or to --root."
+                f"{self._listing()}\nMend or remove them, or leave them out with --skip-unreadable, which "
+                f"lists them all in {UNREADABLE}. Paths in a table are relative to the table, or to --root."
             )
-        log.warning("%s\nThey are left out.", listing)
+
+    def warn(self) -> None:
+        if self._causes and self._skip:
+            log.warning("%s\nThey are left out.", self._listing())
+
+    def write(self, path: Path) -> None:
+        if self._causes:
+            write_csv(
+                path, [("image", "cause"), *((one.absolute(), why) for one, why in self._causes.items())]
+            )
+
+    def _listing(self) -> str:
+        shown = dict.fromkeys(islice(self._causes, PROBLEMS_SHOWN), "")
+        for example in chain(*self._examples.values()):
+            if example.origin and shown.get(example.image) == "":
+                shown[example.image] = f" ({example.origin})"
+        lines = [f"{image}: {self._causes[image]}{origin}" for image, origin in shown.items()]
+        if more := len(self._causes) - len(shown):
+            lines.append(f"and {more} more")
+        return f"{counted(len(self._causes), 'image')} cannot be read:\n{indented(lines)}"
 
 
 def _identify_files(
-    examples: dict[str, list[Example]], attributes: list[str], problems: _Problems
+    examples: dict[str, list[Example]], attributes: list[str], problems: _Problems, check_headers: bool
 ) -> dict[str, list[Row]]:
     column = {name_key(name): index for index, name in enumerate(attributes)}
+
+    @cache  # rows with the same labels share one set
+    def columns_of(labels: tuple[str, ...]) -> frozenset[int]:
+        return frozenset(column[name_key(label)] for label in labels)
+
+    def identify(image: Path) -> str:
+        digest = _file_digest(image)
+        if check_headers:
+            check_header(image)
+        return digest
+
     rows: dict[str, list[Row]] = {name: [] for name in examples}
     with progress_bar("Checking files", sum(map(len, examples.values()))) as bar:
         for name, split in examples.items():
-            digests = read_in_parallel(_file_digest, (example.image for example in split))
+            digests = read_in_parallel(identify, (example.image for example in split))
             for example, digest in zip(split, digests, strict=True):
                 bar.update()
                 if isinstance(digest, UnreadableImageError):
                     problems.add(example.image, digest)
                 else:
-                    columns = frozenset(column[name_key(label)] for label in example.labels)
-                    rows[name].append(Row(example.image, digest, columns))
+                    rows[name].append(Row(example.image, digest, columns_of(example.labels)))
     return rows
 
 
@@ -137,6 +191,7 @@ def _file_digest(path: Path) -> str:
     try:
         if not path.is_file():
             raise UnreadableImageError(path, "no such file")
+        check_size(path)
         return file_digest(path)
     except OSError as error:
         raise UnreadableImageError(path, str(error.strerror)) from None
@@ -147,24 +202,6 @@ def _inputs_digest(rows: dict[str, list[Row]], attributes: list[str], options: P
         name: [(row.file_digest, sorted(row.attributes)) for row in rows[name]] for name in sorted(rows)
     }
     return hashlib.sha256(repr((content, attributes, options.size, options.seed)).encode()).hexdigest()[:24]
-
-
-@contextmanager
-def _staging(out: Path) -> Iterator[Path]:
-    """A folder beside `out` that becomes `out` once it is complete."""
-    target = out.resolve()
-    scratch = partial_name(target)
-    with locked(scratch):
-        staging = scratch / "data"
-        shutil.rmtree(staging, ignore_errors=True)  # left by a prep that was killed
-        staging.mkdir()
-        try:
-            yield staging
-            staging.replace(target)
-        finally:
-            shutil.rmtree(staging, ignore_errors=True)
-            (scratch / LOCK_NAME).unlink()
-            scratch.rmdir()
 
 
 class _FolderWriter:
@@ -211,7 +248,7 @@ class _FolderWriter:
                 else:
                     self._removed.append((name, row.image, other_split, other_image))
 
-    def finish(self, out: Path) -> dict[str, SplitRecord]:
+    def finish(self) -> dict[str, SplitRecord]:
         for name, record in self._records.items():
             if not record.rows:
                 raise CarveError(
@@ -227,7 +264,7 @@ class _FolderWriter:
             log.warning(
                 "Removed %s, so that no picture is in two splits (%s has the list):\n%s",
                 counted(len(self._removed), "duplicate"),
-                out / REMOVED,
+                self._path / REMOVED,
                 indented(shown),
             )
         write_mean(self._path / folder.MEAN, self._train_sum / self._records["train"].rows)

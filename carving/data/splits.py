@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 HELD_OUT_SHARE = 0.1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Row:
     image: Path
     file_digest: str  # copies of one file share it

@@ -8,6 +8,7 @@ The zero-padded row comes first because LMDB is read in bytewise key order.
 """
 
 import hashlib
+import mmap
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -39,8 +40,14 @@ def label_checksum(row: Labels) -> str:
 
 class ImageWriter:
     def __init__(self, path: Path, max_rows: int, image_bytes: int) -> None:
-        room = 2 * max_rows * (image_bytes + 2**16) + 2**24  # address space; only what is written takes disk
-        self._store = lmdb.open(str(path), map_size=room, lock=False)
+        room = max_rows * (image_bytes + 3 * mmap.PAGESIZE) + 2**24  # only what is written takes disk
+        try:
+            self._store = lmdb.open(str(path), map_size=room, lock=False)
+        except lmdb.Error as error:
+            raise CarveError(
+                f"{error}. LMDB maps {room >> 20} MB of address space here, so lift any `ulimit -v`, "
+                "and check that the folder is writable."
+            ) from None
         self._pending: list[tuple[bytes, bytes]] = []
         self._rows = 0
 

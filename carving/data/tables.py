@@ -47,7 +47,7 @@ def read_entries(path: Path, names: Sequence[str] | None = None) -> list[Entry]:
 def read_names(path: Path) -> list[str]:
     """One name per line, with or without its number. Blank lines and # comments are passed over."""
     lines = [tidy(line).rstrip(",; ") for _, line in content_lines(read_listing(path))]
-    lines = list(filter(None, lines))
+    lines = [line for line in lines if line.strip('"')]
     names = (
         _by_their_numbers(lines) or _by_their_numbers(lines[1:]) or lines
     )  # numbered ones may have a header

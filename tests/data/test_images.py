@@ -5,6 +5,7 @@ from PIL import Image
 
 from carving.data import images
 from carving.data.images import UnreadableImageError, find_images, load_image, read_in_parallel
+from carving.errors import CarveError
 from tests.support import noise_image
 
 
@@ -77,6 +78,12 @@ def test_the_pixel_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(images, "MAX_PIXELS", 399)
     with pytest.raises(UnreadableImageError, match="megapixels"):
         load_image(noise_image(tmp_path / "a.png", 0), 4, 4)
+
+
+def test_a_lack_of_memory_is_not_blamed_on_the_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(images, "_as_rgb", lambda image: np.empty(2**62, np.uint8))
+    with pytest.raises(CarveError, match="does not fit in the memory"):
+        list(read_in_parallel(lambda path: load_image(path, 4, 4), [noise_image(tmp_path / "a.png", 0)]))
 
 
 def test_finding_passes_over_litter_and_survives_a_loop_of_links(tmp_path):

@@ -1,4 +1,7 @@
+import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import h5py
@@ -6,10 +9,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from carving.data import images
+from carving.data import prep as preparing
 from carving.data.folder import DataFolder
 from carving.data.images import load_image
+from carving.data.sources import read_source
 from carving.errors import CarveError
-from tests.support import TINY_SIZE, noise_image, read_csv
+from tests.support import ROOT, TINY_SIZE, noise_image, read_csv
 
 
 @pytest.fixture
@@ -112,6 +118,158 @@ def test_all_unreadable_files_are_listed_at_once_and_nothing_is_left(prep, photo
     assert set(tmp_path.iterdir()) == before
     assert "page.png" in prep(photos, "--test", tmp_path / "test.csv", "--skip-unreadable").err
     assert len(names_in(tmp_path, "train") + names_in(tmp_path, "val")) == 30
+    assert len(read_csv(tmp_path / "data/unreadable.csv")) == 3
+
+
+def test_a_file_that_is_cut_short_fails_late_and_leaves_nothing(prep, photos, tmp_path):
+    (photos / "dry/0.png").write_bytes((photos / "dry/0.png").read_bytes()[:400])
+    assert "0.png" in prep(photos, status=1).err
+    assert not (tmp_path / "data").exists()
+    (tmp_path / "data").mkdir()
+    prep(photos, status=1)
+    assert not list((tmp_path / "data").iterdir())
+
+
+def test_a_wrong_root_is_refused_in_a_few_lines(prep, tmp_path):
+    (tmp_path / "t.txt").write_text("".join(f"{n}.jpg {n % 2}\n" for n in range(500)))
+    message = prep(tmp_path / "t.txt", status=1).err
+    assert "500 images" in message
+    assert "and 450 more" in message
+    assert len(message.splitlines()) < 60
+
+
+@pytest.mark.parametrize(
+    ("module", "limit", "value", "message"),
+    [
+        (images, "MAX_PIXELS", 399, "megapixels"),
+        (images, "MAX_FILE_BYTES", 1000, "MB for an image file"),
+        (preparing, "MAX_ROWS", 29, "limit of 29 rows"),
+        (preparing, "MAX_LABEL_CELLS", 60, "limit of 20 rows"),
+    ],
+)
+def test_limits_refuse_before_anything_is_decoded(prep, photos, monkeypatch, module, limit, value, message):
+    monkeypatch.setattr(module, limit, value)
+    monkeypatch.delattr(preparing, "load_image")
+    assert message in prep(photos, status=1).err
+
+
+def test_numeric_names_are_one_however_written_and_take_names_from_a_list(prep, photos, tmp_path):
+    for old, new in (("dry", "00"), ("sunny", "01"), ("wet", "02")):
+        (photos / old).rename(photos / new)
+    noise_image(tmp_path / "t.png", 70)
+    (tmp_path / "test.csv").write_text("image,labels\nt.png,2.0;0\n")
+    prep(photos, "--test", tmp_path / "test.csv")
+    assert DataFolder(tmp_path / "data").split("test").labels.tolist() == [[True, False, True]]
+    (tmp_path / "names.txt").write_text("Names\ndry\nsunny\nwet\n")
+    message = prep(photos, "--labels", tmp_path / "names.txt", out="named").err
+    assert "such as 'wet'. Check that its first line, 'Names', names class 0" in message
+    assert DataFolder(tmp_path / "named").record.attributes == ["dry", "Names", "sunny"]
+
+
+def test_names_that_are_nearly_the_same_are_pointed_out(prep, photos):
+    (photos / "dry").rename(photos / "blue sky"), (photos / "wet").rename(photos / "Blue_Sky")
+    assert "'blue sky' and 'Blue_Sky' count as two" in prep(photos).err
+
+
+@pytest.mark.parametrize("name", [" ", "\x1b[31mred", os.fsdecode(b"caf\xe9")])
+def test_names_that_are_not_text_are_refused(photos, name):
+    (photos / "dry").rename(photos / name)
+    with pytest.raises(CarveError, match="Rename it"):
+        preparing.prepare({"train": read_source(photos)}, photos / "out", preparing.PrepOptions(), [])
+
+
+def test_a_folder_of_splits_is_not_taken_for_attributes(prep, photos):
+    for old, new in (("dry", "Train"), ("sunny", "val"), ("wet", "test")):
+        (photos / old).rename(photos / new)
+    assert "are splits" in prep(photos, status=1).err
+
+
+@pytest.mark.parametrize(
+    ("header", "cells"),
+    [
+        ("image,labels\n", [",0;2", ",1"]),
+        ("image,0,1,2\n", [",1,0,1", ",0,1,0"]),
+        ("", [" 0 2", " 1"]),
+        ("", [" 1 0 1", " 0 1 0"]),
+    ],
+)
+def test_a_training_row_keeps_several_positives(prep, photos, tmp_path, header, cells):
+    rows = [f"dry/{number}.png{cells[number % 2]}\n" for number in range(0, 30, 3)]
+    (tmp_path / "train.txt").write_text(header + "".join(rows))
+    prep(tmp_path / "train.txt", "--root", photos)
+    labels = DataFolder(tmp_path / "data").split("train").labels
+    for name, row in zip(names_in(tmp_path, "train"), labels, strict=True):
+        assert row.tolist() == [[1, 0, 1], [0, 1, 0]][int(Path(name).stem) % 2]
+
+
+# Forks a prep that is killed just before its n-th operation on the folder, for each n until one survives.
+KILL_AT_EVERY_STEP = """
+import itertools, os, signal, sys
+import carving.cli.prep
+from carving.cli import main
+
+photos, folder = sys.argv[1:]
+for step in itertools.count():
+    out, seen = f"{folder}/{step}", itertools.count()
+    def kill(event, arguments):
+        is_change = event in ("os.mkdir", "os.rename", "os.remove", "os.rmdir", "open")
+        if is_change and str(arguments[0]).startswith(out) and next(seen) == step:
+            os.kill(os.getpid(), signal.SIGKILL)
+    if not os.fork():
+        sys.addaudithook(kill)
+        os._exit(main(["prep", photos, "--out", out, "--size", "16"]))
+    if os.wait()[1] != signal.SIGKILL:
+        break
+"""
+
+
+def contents(folder):
+    files = [path for path in folder.rglob("*") if path.is_file() and path.name != ".lock"]
+    return {path.relative_to(folder): path.read_bytes() for path in files}
+
+
+def test_a_prep_killed_at_any_step_finishes_on_the_next_run(prep, photos, tmp_path):
+    for path in photos.glob("*/??.png"):
+        path.unlink()
+    prep(photos)
+    command = [sys.executable, "-c", KILL_AT_EVERY_STEP, photos, tmp_path / "killed"]
+    subprocess.run(command, cwd=ROOT, check=True, capture_output=True)
+    killed = list((tmp_path / "killed").iterdir())
+    assert sum(not (folder / "data.json").exists() for folder in killed) > 20
+    for folder in killed:
+        prep(photos, out=folder)
+        assert contents(folder) == contents(tmp_path / "data")
+
+
+def test_a_second_prep_leaves_the_first_ones_work_alone(prep, photos, tmp_path, monkeypatch):
+    def finish_after_a_second_prep(writer):
+        monkeypatch.undo()
+        assert "Another command" in prep(photos, "--seed", 1, status=1).err
+        return writer.finish()
+
+    monkeypatch.setattr(preparing._FolderWriter, "finish", finish_after_a_second_prep)
+    prep(photos)
+    prep(photos, out="alone")
+    assert contents(tmp_path / "data") == contents(tmp_path / "alone")
+
+
+def test_a_prep_that_finds_the_folder_finished_meanwhile_leaves_it(prep, photos, tmp_path, monkeypatch):
+    def claim_after_another_prep(out):
+        monkeypatch.undo()
+        prep(photos, "--seed", 1)
+        return preparing.claimed(out)
+
+    monkeypatch.setattr(preparing, "claimed", claim_after_another_prep)
+    assert "other images, labels or options" in prep(photos, status=1).err
+    assert "up to date" in prep(photos, "--seed", 1).err
+
+
+def test_fewer_images_than_a_batch(prep, train_tiny, engine, tmp_path):
+    for seed in range(4):
+        noise_image(tmp_path / "few" / ("dry", "wet")[seed % 2] / f"{seed}.png", seed)
+    prep(tmp_path / "few")
+    run = train_tiny(tmp_path / "run", data=DataFolder(tmp_path / "data"), engine=engine)
+    assert run.record.stages[-1].round
 
 
 def test_spellings_are_joined_and_oddities_are_named(prep, photos, tmp_path):

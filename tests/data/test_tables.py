@@ -68,6 +68,8 @@ def test_a_caffe_list(tmp_path):
         "a b.jpg 0 1\nsub/c.jpg 1 1\n",
         "a b.jpg\t-1.0\t1.0\nsub/c.jpg\t1.0\t1.0\n",
         "image,label\na b.jpg,1.0\nsub/c.jpg,00;1\n",
+        "```\nimage,label\na b.jpg,1e+00\nsub/c.jpg,0;\uff11\n```\n",
+        "a b.jpg 1.000e+00\nsub/c.jpg 0.000e+00 1.000e+00\n",
         "image,0,1\na b.jpg,0,1\nsub/c.jpg,1,1\n",
     ],
 )
