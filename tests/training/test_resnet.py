@@ -79,7 +79,11 @@ def test_the_printed_commands_carve_and_predict(carve, scenes, tmp_path):
     log = carve(*train, "--epochs", 2, "--carve-start", 1, "--engine", "torch").err
     assert "new: fc_new\n  unused: fc\n" in log
     assert json.loads((run / "run.json").read_text())["stages"][-1]["round"] == 1
-    assert len(NetFolder(str(folder)).wiring.conv_blobs()) == 20
+    carved = NetFolder(str(folder)).wiring.conv_blobs()
+    assert (carved["conv1"], carved["layer4_1_conv1"]) == (
+        "conv1",
+        "layer4_1_conv1",
+    )  # in place, so after ReLU
 
     start = read_caffemodel(folder / "resnet18.a1_in1k.caffemodel")
     end = read_caffemodel(next(run.glob("snapshots/*_iter_4.caffemodel")))

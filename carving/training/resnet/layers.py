@@ -99,7 +99,7 @@ class CaffeResNet:
     def _pooling(self, name: str, blob: str, **settings: int) -> None:
         self._layer(name, "Pooling", blob, pooling_param=settings)
 
-    def _convolution(self, conv: nn.Conv2d, name: str, blob: str) -> None:
+    def _convolution(self, conv: Any, name: str, blob: str) -> None:
         settings = self._layer(name, "Convolution", blob).convolution_param
         settings.num_output, settings.bias_term = conv.out_channels, conv.bias is not None
         for field, (height, width), default in (
@@ -109,7 +109,7 @@ class CaffeResNet:
             (settings.dilation, conv.dilation, 1),
         ):
             if (height, width) != (default, default):
-                field.extend(map(int, [height] if height == width else [height, width]))
+                field.extend([height] if height == width else [height, width])
         if conv.groups > 1:
             settings.group = conv.groups
         settings.weight_filler.type = "msra"  # for a layer that the user renames
