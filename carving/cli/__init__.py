@@ -17,6 +17,7 @@ COMMANDS = {
     "compare": "train methods x seeds, and tell which is better",
     "report": "write an HTML page and figures for a run or a comparison",
     "missing": "rank the labels that the training set probably lacks",
+    "thresholds": "set a run's yes-or-no thresholds from fully labelled images",
     "annotate": "learn a tagger from the text around images",
     "convert": "turn a pretrained ResNet into a Caffe net",
     "doctor": "check the installation, and say how to mend it",

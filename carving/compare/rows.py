@@ -101,6 +101,6 @@ def _variants(name: str, options: TrainOptions, sweeps: Sequence[str]) -> dict[s
                     variants[f"{name} {setting}={value}"] = variant
         except (KeyError, ValueError):
             raise CarveError(
-                f"--sweep {sweep} cannot be read. Write gamma=0.5,0.9 or start=15,35 or layers=conv5,conv1+conv2."
+                f"--sweep {sweep} cannot be read. Write gamma=0.5,0.9 or start=15,35 or layers=conv1+conv2."
             ) from None
     return variants

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 def share_warm_up(jobs: Sequence[Job], folder: Path, engine: Engine) -> None:
-    """Starts the run folders of those jobs that begin as the first does: on its net, with the sigmoid loss."""
+    """Starts the run folders of the jobs that begin as the first does: on its net, with the sigmoid loss."""
     sharing = [
         job
         for job in jobs

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
-from carving.arrays import Floats, Labels, Workspace
-from carving.methods import algorithm1
+from carving.arrays import HOST, Floats, Labels, Workspace
+from carving.methods import algorithm1, cross_carving
 from carving.methods.targets import class_indices, hard_targets, smoothed_targets, soft_targets
+from carving.methods.teacher import Views
 
 
 @dataclass(frozen=True)
@@ -28,12 +29,29 @@ SOFTMAX = Loss("SoftmaxWithLoss", "Softmax", class_indices)
 
 
 @dataclass(frozen=True)
+class Evidence:
+    """What a rule has to go by, between two stages."""
+
+    responses: Floats  # (rows, maps)
+    given: Labels
+    second_opinion: Views  # other features of the same rows, which only cross-carving asks for
+    gamma: float = algorithm1.GAMMA
+    workspace: Workspace = HOST
+
+    def views(self, rows: slice) -> list[Floats]:
+        return [self.responses[rows], *self.second_opinion(rows)]
+
+
+@dataclass(frozen=True)
 class Method:
     loss: Loss
-    # (responses, given labels, gamma, where to compute) -> the next stage's targets; None keeps the first
-    relabel: Callable[[Floats, Labels, float, Workspace], Floats] | None = None
-    uses_algorithm_1: bool = False  # it reads conv layers only, and heeds gamma
+    relabel: Callable[[Evidence], Floats] | None = None  # the next stage's targets; None keeps the first ones
+    uses_algorithm_1: bool = False  # it needs conv layers, and heeds gamma
     needs_truth: bool = False
+
+
+def _by_algorithm_1(rule: Callable[[Floats, Labels, float, Workspace], Floats]) -> Method:
+    return Method(SIGMOID, lambda e: rule(e.responses, e.given, e.gamma, e.workspace), uses_algorithm_1=True)
 
 
 def _torch_only(function: str, layer_type: str) -> Method:
@@ -42,10 +60,11 @@ def _torch_only(function: str, layer_type: str) -> Method:
 
 
 METHODS = {
-    "carve": Method(SIGMOID, algorithm1.pseudo_labels, uses_algorithm_1=True),
+    "carve": _by_algorithm_1(algorithm1.pseudo_labels),
+    "cross-carve": Method(SIGMOID, lambda e: cross_carving.pseudo_labels(e.views, e.given)),
     "sigmoid": Method(SIGMOID),
     "softmax": Method(SOFTMAX),
-    "control": Method(SIGMOID, algorithm1.flattened, uses_algorithm_1=True),
+    "control": _by_algorithm_1(algorithm1.flattened),
     "all-labels": Method(SIGMOID, needs_truth=True),
     "an": Method(Loss(SIGMOID.layer_type, SIGMOID.score_type, hard_targets)),
     "an-ls": Method(Loss(SIGMOID.layer_type, SIGMOID.score_type, smoothed_targets)),

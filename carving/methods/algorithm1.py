@@ -17,6 +17,8 @@ import numpy as np
 from carving.arrays import HOST, Floats, Labels, Workspace
 from carving.methods.targets import PRESENT, UNKNOWN
 
+GAMMA = 0.7
+
 
 def pseudo_labels(responses: Floats, given: Labels, gamma: float, workspace: Workspace = HOST) -> Floats:
     """p from v. Works on a block of rows and one attribute at a time, so z is never built."""

@@ -63,7 +63,7 @@ def _dearest(s: Tensor, observed: Tensor, progress: float, delta: float) -> Tens
 
 
 def hill(s: Tensor, observed: Tensor, progress: float) -> Tensor:
-    """Hill (Zhang et al., 2021): an unknown costs (1.5 - p) p^2, and a positive a focal loss with margin 1."""
+    """Hill (Zhang et al., 2021): an unknown costs (1.5 - p) p^2, a positive a focal loss with margin 1."""
     p = s.sigmoid()
     p_margin, positive, _ = _terms(s - 1)
     return torch.where(observed, (1 - p_margin) ** 2 * positive, (1.5 - p) * p**2)

@@ -7,8 +7,8 @@ from carving.arrays import Floats, Labels
 PRESENT = 0.95
 UNKNOWN = 0.05
 
-# The field's defaults were tuned on about 20 attributes. More attributes do not mean more positives per image,
-# so whatever stands for the chance that an unknown label is positive shrinks beyond that.
+# The field's defaults were tuned on about 20 attributes. More attributes do not mean more positives per
+# image, so whatever stands for the chance that an unknown label is positive shrinks beyond that.
 TUNED_ATTRIBUTES = 20
 
 

@@ -63,23 +63,29 @@ def _left_out(fit: Floats, leverage: Floats, targets: Floats) -> Floats:
 
 
 class _Kernel:
-    """One view's similarity to the landmarks, after standardising and partly whitening it."""
+    """One view's similarity to the landmarks.
+
+    Histograms and ReLU means, which are never negative, compare best by their square roots, standardised and
+    partly whitened. A backbone's signed features are taken as they are.
+    """
 
     def __init__(self, landmarks: Floats) -> None:
-        self._is_energy = bool(landmarks.min() >= 0)  # histograms and ReLU means compare best by their roots
-        x = self._rooted(landmarks)
-        self._mean, spread = x.mean(axis=0), x.std(axis=0)
-        scale = 1 / (spread + 0.1 * spread.mean() + 1e-12)  # a map that barely fires is not blown up
-        x = (x - self._mean) * scale
-        variances, directions = _eigen(x.T @ x)
-        self._projection = scale[:, None] * directions * variances ** (-WHITENING / 2)
+        self._projection: Floats | None = None
+        self._mean = landmarks.mean(axis=0)
+        if landmarks.min() >= 0:
+            roots = np.sqrt(landmarks)
+            self._mean, spread = roots.mean(axis=0), roots.std(axis=0)
+            scale = 1 / (spread + 0.1 * spread.mean() + 1e-12)  # a map that barely fires is not blown up
+            x = (roots - self._mean) * scale
+            variances, directions = _eigen(x.T @ x)
+            self._projection = scale[:, None] * directions * variances ** (-WHITENING / 2)
         self._landmarks = self._unit(landmarks)
 
-    def _rooted(self, features: Floats) -> Floats:
-        return np.sqrt(np.maximum(features, 0)) if self._is_energy else features
-
     def _unit(self, features: Floats) -> Floats:
-        x = (self._rooted(features) - self._mean) @ self._projection
+        if self._projection is None:
+            x = features - self._mean
+        else:
+            x = (np.sqrt(np.maximum(features, 0)) - self._mean) @ self._projection
         unit: Floats = x / (np.linalg.norm(x, axis=1, keepdims=True) + 1e-12)
         return unit
 

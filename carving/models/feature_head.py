@@ -10,7 +10,7 @@ import numpy as np
 from carving.arrays import Floats, Labels, Pixels
 from carving.data.stores import ImageStore, read_labels, write_labels
 from carving.models.backbones.base import Backbone
-from carving.models.backbones.cache import cached_features
+from carving.models.backbones.cache import Features, cached_features
 from carving.models.caffe_net import CaffeTagger
 from carving.models.tagger import Tagger
 
@@ -48,7 +48,7 @@ class Scaling:
             yield from ((batch - self.mean) * self.scale).astype(np.float32)[:, :, None, None]
 
 
-def stored_features(backbone: Backbone, images: ImageStore) -> Iterable[Floats]:
+def stored_features(backbone: Backbone, images: ImageStore) -> Features:
     """Blocks of rows, from the cache. Only the images that it lacks go through the backbone."""
     unread = enumerate(images)
     return cached_features(

@@ -12,6 +12,7 @@ from carving.engines.base import DivergedError, Engine, EngineError, OwnLoss, St
 from carving.errors import CarveError
 from carving.files import locked
 from carving.formats.caffe_pb2 import TEST, TRAIN
+from carving.methods import Evidence
 from carving.methods.thresholds import weak_thresholds
 from carving.metrics import mean_label_rank
 from carving.training.engine_choice import needs_torch
@@ -21,6 +22,7 @@ from carving.training.monitor import Monitor
 from carving.training.net_folder import SOLVER, TRAIN_VAL
 from carving.training.run_folder import INITIAL_WEIGHTS, RunFolder, StageRecord
 from carving.training.schedule import PlannedStage
+from carving.training.second_opinion import second_opinion
 from carving.training.settings import TrainOptions
 from carving.training.solver import stage_solver
 
@@ -91,7 +93,15 @@ def _carve(job: Job, launch: Launch, engine: Engine, stage: PlannedStage, monito
     run, inputs = launch.run, launch.inputs(TRAIN)
     tagger = run.tagger_after(run.record.stages[-1], engine)
     responses = tagger.responses(inputs, len(inputs), list(job.carved_blobs.values()))  # (rows, maps)
-    targets = job.method.relabel(responses, job.train.labels, job.settings.gamma, engine.workspace)
+    targets = job.method.relabel(
+        Evidence(
+            responses,
+            job.train.labels,
+            second_opinion(run, job.train.images),
+            job.settings.gamma,
+            engine.workspace,
+        )
+    )
     # Caffe reads its labels once, when a solver is built. The next stage builds a new one.
     write_labels(run.round_labels(stage.round), targets, launch.wiring.label_blob)
     run.point_at_labels("train", run.round_labels(stage.round))

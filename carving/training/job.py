@@ -55,7 +55,7 @@ class Job:
 
     def _carved_blobs(self) -> dict[str, str]:
         wiring, chosen = self.net.wiring, self.settings.carve_layers
-        blobs = wiring.conv_blobs() if self.method.uses_algorithm_1 else wiring.hidden_blobs()
+        blobs = wiring.conv_blobs() if self.method.uses_algorithm_1 else wiring.teacher_blobs()
         if not blobs:
             wiring.refuse("there is no Convolution layer to carve. Add one, or choose another --method.")
         if unknown := [name for name in chosen if name not in blobs]:

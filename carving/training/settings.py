@@ -11,6 +11,7 @@ from carving.arrays import Labels
 from carving.errors import CarveError
 from carving.files import file_digest
 from carving.methods import METHODS
+from carving.methods.algorithm1 import GAMMA
 from carving.training.net_folder import NetFolder
 
 
@@ -23,7 +24,7 @@ class TrainOptions:
     epochs: int | None = None
     carve_start: int | None = None
     carve_every: int | None = None
-    gamma: float = 0.7
+    gamma: float = GAMMA
     carve_layers: Sequence[str] = ()  # all, if empty
     seed: int | None = None
     weights: Path | None = None

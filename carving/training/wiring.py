@@ -47,21 +47,18 @@ class Wiring:
 
     def conv_blobs(self) -> dict[str, str]:
         """For each conv layer, the blob of its response. A conv layer that is the classifier is left out."""
-        return self._response_blobs("Convolution")
-
-    def hidden_blobs(self) -> dict[str, str]:
-        """The same for conv and fc layers. A net with neither before its classifier has only its input."""
-        images = self.images[TEST]
-        return self._response_blobs("Convolution", "InnerProduct") or {images.name: images.top[0]}
-
-    def _response_blobs(self, *types: str) -> dict[str, str]:
         layers = self.layers[TEST]
         heads = {head.name for head in self.heads}
         return {
             layer.name: activated_blob(layers, position)
             for position, layer in enumerate(layers)
-            if layer.type in types and layer.top and layer.name not in heads
+            if layer.type == "Convolution" and layer.top and layer.name not in heads
         }
+
+    def teacher_blobs(self) -> dict[str, str]:
+        """What cross-carving reads: the conv responses or, in a net without any, the input."""
+        images = self.images[TEST]
+        return self.conv_blobs() or {images.name: images.top[0]}
 
     def _of_type(self, phase: Phase.ValueType, *types: str) -> list[LayerParameter]:
         return [layer for layer in self.layers[phase] if layer.type in types]

@@ -1,4 +1,4 @@
-"""Each loss against its published formula, written entry by entry, and its defaults from 5 to 300 attributes."""
+"""Each loss against its formula, written entry by entry, and its defaults from 5 to 300 attributes."""
 
 import math
 

@@ -1,0 +1,34 @@
+"""Cross-carving: pseudo-labels from a teacher that has not seen the row's label.
+
+    q[r, m]    the teacher's chance that row r would be given the label m       (teacher.py)
+    c[r, m]    the chance of m among the rows that share r's given label
+    e[r, m]    q^0.8 c^0.2, over its mean at the given labels: near 1 for a true attribute, near 0 for others
+
+    p[r, m]  = 0.95 if row r is labelled m, and otherwise a rising function of e[r, m]
+
+Dividing by the mean undoes the squeeze: an image with K attributes is given each only once in K times.
+"""
+
+import numpy as np
+from scipy.special import expit
+
+from carving.arrays import Floats, Labels
+from carving.methods.targets import PRESENT
+from carving.methods.teacher import Views, held_out_shares
+
+CO_OCCURRENCE_WEIGHT = 0.2
+LEAST_SHARE = 0.02  # of an even share: the teacher's noise goes below zero
+MIDPOINT, STEEPNESS = 0.7, 5
+
+
+def pseudo_labels(views: Views, given: Labels) -> Floats:
+    q = np.maximum(held_out_shares(views, given), LEAST_SHARE / given.shape[1])
+    labels = given / np.maximum(given.sum(axis=1, keepdims=True), 1).astype(np.float32)
+    pairs = labels.T @ q  # (attributes, attributes)
+    pairs += pairs.T
+    c = labels @ (pairs / np.maximum(pairs.sum(axis=1, keepdims=True), 1e-12))
+    e = q ** (1 - CO_OCCURRENCE_WEIGHT) * c**CO_OCCURRENCE_WEIGHT
+    e /= e[given].mean()
+    floor = expit(-STEEPNESS * MIDPOINT)  # so that no evidence means 0
+    p = PRESENT * (expit(STEEPNESS * (e - MIDPOINT)) - floor) / (1 - floor)
+    return np.where(given, PRESENT, p).astype(np.float32)

@@ -1,0 +1,88 @@
+"""The labels that a training set probably lacks."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from carving.arrays import Floats, Labels
+from carving.data.folder import DataFolder
+from carving.engines.base import Engine
+from carving.errors import CarveError
+from carving.formats.prototxt import read_net
+from carving.methods import METHODS, Evidence
+from carving.metrics import average_precision
+from carving.training.net_folder import TRAIN_VAL
+from carving.training.run_folder import RunFolder
+from carving.training.second_opinion import second_opinion
+from carving.training.wiring import Wiring
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    image: Path
+    attribute: str
+    score: float
+    given: list[str]
+
+
+def missing_label_scores(run: RunFolder, data: DataFolder, engine: Engine) -> Floats:
+    """(training rows, attributes), from 0 to 1; NaN where the picture has the label already.
+
+    A net has memorised that its training images lack these labels. So the scores come from cross-carving's
+    teacher, on the best snapshot's responses, whatever method trained it.
+    """
+    if data.record.size != run.record.preprocessing.size:
+        command, _ = data.command_for_size(run.record.preprocessing.size)
+        raise CarveError(f"{data.path} has images of another size than {run.path}'s. Run:\n  {command}")
+    train, relabel = data.split("train"), METHODS["cross-carve"].relabel
+    assert relabel
+    blobs = Wiring(read_net(run.path / TRAIN_VAL), run.path / TRAIN_VAL).teacher_blobs()
+    responses = run.tagger(engine).responses(train.images, len(train.labels), list(blobs.values()))
+    scores = relabel(Evidence(responses, train.labels, second_opinion(run, train.images)))
+    scores[labels_by_picture(data)] = np.nan
+    return scores
+
+
+def labels_by_picture(data: DataFolder) -> Labels:
+    """For each training row, the labels of all the rows that show its picture."""
+    train = data.split("train")
+    _, picture = np.unique(train.images.digests(), return_inverse=True)
+    united = np.zeros_like(train.labels)
+    rows, attributes = np.nonzero(train.labels)
+    united[picture[rows], attributes] = True
+    return united[picture]
+
+
+def first_rows(data: DataFolder) -> np.ndarray:
+    """The first training row of each picture."""
+    return np.sort(np.unique(data.split("train").images.digests(), return_index=True)[1])
+
+
+def suggestions(scores: Floats, data: DataFolder, count: int) -> Iterator[Suggestion]:
+    """The likeliest first, each picture and attribute once."""
+    rows, names, sources = first_rows(data), np.array(data.record.attributes), data.sources("train")
+    flat = scores[rows].ravel()
+    for index in np.argsort(-flat, kind="stable")[: min(count, np.isfinite(flat).sum())]:  # NaN sorts last
+        row, column = rows[index // len(names)], index % len(names)
+        given = names[np.isnan(scores[row])].tolist()
+        yield Suggestion(sources[row], str(names[column]), float(flat[index]), given)
+
+
+def recovery(scores: Floats, given: Labels, truth: Labels) -> float:
+    """The mean over attributes of the AP with which the scores find its hidden positives."""
+    precisions = [
+        average_precision(scores[unknown, column], truth[unknown, column])
+        for column, unknown in enumerate(~given.T)
+        if truth[unknown, column].any()
+    ]
+    return float(np.mean(precisions)) if precisions else np.nan
+
+
+def co_occurrence_scores(given: Labels, truth: Labels) -> Floats:
+    """A baseline that sees no image: each attribute's true rate among the rows with the same given label."""
+    labels = given.astype(np.float32)
+    rates = labels.T @ truth / np.maximum(labels.sum(axis=0), 1)[:, None]
+    scores: Floats = labels @ rates / np.maximum(labels.sum(axis=1, keepdims=True), 1)
+    return scores
