@@ -88,6 +88,7 @@ def test_one_seed_and_a_deleted_run_still_give_the_table(compare, carve):
     folder = compare(["sigmoid", "frequencies"], seeds=1)
     shutil.rmtree(folder / "0")
     outcome = carve("report", folder)
+    assert outcome.out == f"{folder / 'report/index.html'}\n"
     assert "One seed" in outcome.err
     assert "1 run no longer in the folder" in outcome.err
     html = (folder / "report/index.html").read_text()

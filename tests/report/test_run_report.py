@@ -42,16 +42,13 @@ def test_every_figure_is_saved_for_a_paper(run_report):
             assert b"/Type3" not in path.read_bytes()
 
 
-def test_a_softmax_run_without_a_test_split(carve, scenes, train_tiny, tmp_path):
+def test_a_softmax_run_without_a_test_split(carve, scenes, train_tiny, caffe, tmp_path):
     carve("prep", scenes["train"], "--val", scenes["val"], "--out", tmp_path / "data", "--size", TINY_SIZE)
     run = train_tiny(tmp_path / "run", data=DataFolder(tmp_path / "data"), method="softmax")
-    outcome = carve("report", run.path)
-    assert outcome.out == f"{run.path / 'report/index.html'}\n"
-    html = (run.path / "report/index.html").read_text()
-    assert "These are val scores" in html
-    assert "These are val scores" in outcome.err
-    assert "Filters" in html
-    assert not re.search("Pseudo-labels|Co-occurrence|carving round", html)
+    page = run_page(run.path, Inputs(caffe, None, None))
+    assert page.notices[0].startswith("These are val scores.")
+    assert {"Predictions", "Filters"} <= titles(page)
+    assert not {"Pseudo-labels", "Co-occurrence"} & titles(page)
 
 
 def test_an_unfinished_run_shows_only_the_rounds_that_it_trained_on(copied, study, caffe):
