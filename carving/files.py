@@ -65,6 +65,9 @@ def replacing(path: Path) -> Iterator[Path]:
     try:
         yield partial
         move_into_place(partial, path)
+    except OSError as error:
+        error.filename = error.filename or str(path)  # a failed write does not say which file it was
+        raise
     finally:
         partial.unlink(missing_ok=True)
 

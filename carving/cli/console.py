@@ -1,5 +1,6 @@
 """What every command shares: results go to stdout; progress, notes and errors go to stderr."""
 
+import errno
 import io
 import logging
 import os
@@ -10,6 +11,8 @@ from collections.abc import Callable, Sequence
 from tqdm import tqdm
 
 from carving.errors import CarveError
+
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 class _AboveProgressBars(logging.Handler):
@@ -33,7 +36,8 @@ def run_reporting_errors(command: Callable[[], None]) -> int:
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
-        log.error("error: %s", f"{error.filename}: {error.strerror}." if error.filename else error)
+        advice = " Make room, and run the same command again." if error.errno in DISK_FULL else ""
+        log.error("error: %s%s", f"{error.filename}: {error.strerror}." if error.filename else error, advice)
     except KeyboardInterrupt:
         log.error("Stopped. Run the same command again to go on.")
         return 130

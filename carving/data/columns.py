@@ -39,7 +39,7 @@ class Columns:
         if {"score", "accept"} <= set(map(name_key, self._header.cells)):
             raise self._fault(
                 self._header.number,
-                "these are the suggestions of `carve missing`. Name the table of your labels instead.",
+                "these are the suggestions of `carve missing`. Merge them with `carve missing --apply`.",
             )
         columns = self._label_columns()
         entries = list(self._listed(columns) if columns else self._marked())

@@ -97,6 +97,12 @@ class ImageStore:
             for content in transaction.cursor().iternext(keys=False):
                 yield decode_datum(bytes(content))
 
+    def image(self, row: int) -> Pixels:
+        with self._store.begin() as transaction:
+            cursor = transaction.cursor()
+            cursor.set_range(f"{row:08d}_".encode())
+            return decode_datum(bytes(cursor.value()))
+
     def keys(self) -> list[str]:
         with self._store.begin() as transaction:
             return [
@@ -110,7 +116,8 @@ class ImageStore:
 
 def write_labels(path: Path, values: Floats | Labels, dataset: str = LABEL_DATASET) -> None:
     """As float32 and uncompressed, which every build of Caffe reads. `dataset` is the layer's top."""
-    with replacing(path) as partial, h5py.File(partial, "w") as file:
+    # Through a Python file, since HDF5's own driver reports a full disk late, and at length.
+    with replacing(path) as partial, partial.open("w+b") as raw, h5py.File(raw, "w") as file:
         file.create_dataset(dataset, data=values.astype(np.float32), track_times=False)
 
 

@@ -44,12 +44,15 @@ def head_of(layers: Sequence[LayerParameter], blob: str) -> LayerParameter | Non
 
 
 def activated_blob(layers: Sequence[LayerParameter], position: int) -> str:
-    """The blob that holds a layer's output after its activation, whether or not that works in place."""
+    """The blob that holds a layer's output after its activation, whether or not that works in place.
+
+    In a residual block the activation comes after the sum.
+    """
     blob = layers[position].top[0]
     for layer in layers[position + 1 :]:
         if blob not in layer.bottom:
             continue
-        if layer.type not in ACTIVATIONS | RESCALINGS:
+        if layer.type not in ACTIVATIONS | RESCALINGS | {"Eltwise"}:
             break
         blob = layer.top[0]
         if layer.type in ACTIVATIONS:

@@ -8,7 +8,7 @@ from typing import Any
 from carving.arrays import HOST, Floats, Labels, Workspace
 from carving.methods import algorithm1, cross_carving
 from carving.methods.targets import class_indices, hard_targets, smoothed_targets, soft_targets
-from carving.methods.teacher import Views
+from carving.methods.teacher import Teacher, View
 
 
 @dataclass(frozen=True)
@@ -34,12 +34,12 @@ class Evidence:
 
     responses: Floats  # (rows, maps)
     given: Labels
-    second_opinion: Views  # other features of the same rows, which only cross-carving asks for
+    second_opinion: Callable[[], list[View]] = list  # other features of the same rows
     gamma: float = algorithm1.GAMMA
     workspace: Workspace = HOST
 
-    def views(self, rows: slice) -> list[Floats]:
-        return [self.responses[rows], *self.second_opinion(rows)]
+    def teacher(self) -> Teacher:
+        return Teacher([lambda rows: self.responses[rows], *self.second_opinion()], self.given)
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def _torch_only(function: str, layer_type: str) -> Method:
 
 METHODS = {
     "carve": _by_algorithm_1(algorithm1.pseudo_labels),
-    "cross-carve": Method(SIGMOID, lambda e: cross_carving.pseudo_labels(e.views, e.given)),
+    "cross-carve": Method(SIGMOID, lambda e: cross_carving.pseudo_labels(e.teacher(), e.given)),
     "sigmoid": Method(SIGMOID),
     "softmax": Method(SOFTMAX),
     "control": _by_algorithm_1(algorithm1.flattened),

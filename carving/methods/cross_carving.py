@@ -14,15 +14,15 @@ from scipy.special import expit
 
 from carving.arrays import Floats, Labels
 from carving.methods.targets import PRESENT
-from carving.methods.teacher import Views, held_out_shares
+from carving.methods.teacher import Teacher
 
 CO_OCCURRENCE_WEIGHT = 0.2
 LEAST_SHARE = 0.02  # of an even share: the teacher's noise goes below zero
 MIDPOINT, STEEPNESS = 0.7, 5
 
 
-def pseudo_labels(views: Views, given: Labels) -> Floats:
-    q = np.maximum(held_out_shares(views, given), LEAST_SHARE / given.shape[1])
+def pseudo_labels(teacher: Teacher, given: Labels) -> Floats:
+    q = np.maximum(teacher.left_out(given), LEAST_SHARE / given.shape[1])
     labels = given / np.maximum(given.sum(axis=1, keepdims=True), 1).astype(np.float32)
     pairs = labels.T @ q  # (attributes, attributes)
     pairs += pairs.T
@@ -32,3 +32,9 @@ def pseudo_labels(views: Views, given: Labels) -> Floats:
     floor = expit(-STEEPNESS * MIDPOINT)  # so that no evidence means 0
     p = PRESENT * (expit(STEEPNESS * (e - MIDPOINT)) - floor) / (1 - floor)
     return np.where(given, PRESENT, p).astype(np.float32)
+
+
+def likelihoods(teacher: Teacher, given: Labels) -> Floats:
+    """From 0 to 1: what the other rows' pseudo-labels say of each row. That averages their noise away."""
+    scores: Floats = expit(6 * (teacher.left_out(pseudo_labels(teacher, given)) - 0.5))
+    return scores

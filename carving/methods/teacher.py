@@ -1,7 +1,7 @@
 """A teacher that has not seen the row's label: kernel ridge regression, with each row left out in turn.
 
     k(a, b) = the sum over views of weight * exp(2 (cos(a, b) - 1))
-    q[r]    = (fit[r] - h[r] t[r]) / (1 - h[r])        t: the given labels, centred;  h: the row's leverage
+    q[r]    = (fit[r] - h[r] t[r]) / (1 - h[r])        t: the targets, centred;  h: the row's leverage
 
 The second line is exactly what a fit without row r predicts, so one fit serves all rows. The function is a
 weighted sum of k(., landmark). Up to LANDMARKS rows that is exact, and beyond it time grows linearly.
@@ -9,6 +9,7 @@ weighted sum of k(., landmark). Up to LANDMARKS rows that is exact, and beyond i
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import scipy.linalg
@@ -20,42 +21,47 @@ RIDGES = (0.25, 0.5, 1, 2, 4, 8)
 SECOND_OPINION_WEIGHTS = (0, 0.5)
 WHITENING = 0.3  # each principal direction is divided by its spread to this power
 
-# Rows -> one array (rows, features) per view. The first is the net's; any others are a second opinion.
-Views = Callable[[slice], Sequence[Floats]]
+View = Callable[[range], Floats]  # some rows -> their features
 
 
-def held_out_shares(views: Views, given: Labels) -> Floats:
-    """(rows, attributes): the chance that each attribute would be the row's given label. Noise can make one
-    slightly negative."""
-    rows = len(given)
-    # Training rows are shuffled, so the first ones are a fair sample.
-    blocks = [slice(start, start + LANDMARKS) for start in range(0, rows, LANDMARKS)]
-    mean = given.mean(axis=0)
-    targets = (given - mean).astype(np.float32)
-    kernels = [_Kernel(features) for features in views(blocks[0])]
-    choice = _choose([kernel.among_landmarks() for kernel in kernels], targets[blocks[0]])
+class Teacher:
+    """The first view is the net's. Any others are a second opinion, which counts only if it helps."""
 
-    def embedded(block: slice) -> Floats:
+    def __init__(self, views: Sequence[View], given: Labels) -> None:
+        # Training rows are shuffled, so the first block is a fair sample.
+        self._blocks = [range(len(given))[start : start + LANDMARKS] for start in range(0, len(given), LANDMARKS)]
+        self._views = views
+        self._kernels = [_Kernel(view(self._blocks[0])) for view in views]
+        targets = (given[:LANDMARKS] - given.mean(axis=0)).astype(np.float32)
+        self._choice = _choose([kernel.among_landmarks() for kernel in self._kernels], targets)
+        self._embedded = lru_cache(maxsize=1)(self._embed)
+
+    def left_out(self, targets: Floats | Labels) -> Floats:
+        """(rows, attributes): each row's targets, as all the other rows predict them."""
+        mean = targets.mean(axis=0).astype(np.float32)
+        centred = (targets - mean).astype(np.float32)
+        gram = self._choice.ridge * np.eye(self._choice.embedding.shape[1])
+        moments = np.zeros((len(gram), targets.shape[1]), np.float32)
+        for rows in self._blocks:
+            x = self._embedded(rows)
+            gram += x.T @ x
+            moments += x.T @ centred[rows]
+        inverse = np.linalg.inv(gram).astype(np.float32)
+
+        predicted = np.empty(targets.shape, np.float32)
+        for rows in self._blocks:
+            x = self._embedded(rows)
+            solved = x @ inverse
+            leverage = (solved * x).sum(axis=1, keepdims=True)
+            predicted[rows] = mean + _left_out(solved @ moments, leverage, centred[rows])
+        return predicted
+
+    def _embed(self, rows: range) -> Floats:
         """Features whose inner products are the kernel."""
-        parts = zip(choice.weights, kernels, views(block), strict=True)
-        similar: Floats = sum(weight * kernel(features) for weight, kernel, features in parts if weight)
-        return similar @ choice.embedding
-
-    gram = choice.ridge * np.eye(choice.embedding.shape[1])
-    moments = np.zeros((len(gram), given.shape[1]))
-    for block in blocks:
-        x = embedded(block)
-        gram += x.T @ x
-        moments += x.T @ targets[block]
-    inverse = np.linalg.inv(gram).astype(np.float32)
-
-    shares = np.empty(given.shape, np.float32)
-    for block in blocks:
-        x = embedded(block)
-        solved = x @ inverse
-        leverage = (solved * x).sum(axis=1, keepdims=True)
-        shares[block] = mean + _left_out(solved @ moments.astype(np.float32), leverage, targets[block])
-    return shares
+        parts = zip(self._choice.weights, self._kernels, self._views, strict=True)
+        similar = np.sum([weight * kernel(view(rows)) for weight, kernel, view in parts if weight], axis=0)
+        embedded: Floats = similar @ self._choice.embedding
+        return embedded
 
 
 def _left_out(fit: Floats, leverage: Floats, targets: Floats) -> Floats:

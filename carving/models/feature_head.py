@@ -50,10 +50,7 @@ class Scaling:
 
 def stored_features(backbone: Backbone, images: ImageStore) -> Features:
     """Blocks of rows, from the cache. Only the images that it lacks go through the backbone."""
-    unread = enumerate(images)
-    return cached_features(
-        backbone, images.digests(), lambda wanted: next(i for r, i in unread if r == wanted)
-    )
+    return cached_features(backbone, images.digests(), images.image)
 
 
 @dataclass

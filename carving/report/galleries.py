@@ -12,6 +12,7 @@ from carving.report.blocks import Card, Chart, Gallery, Strip, Tag, Verdict, Vie
 from carving.report.figures.gallery import COLUMNS, PICTURE_SIDE, draw_gallery
 from carving.report.scored_run import ScoredRun
 from carving.report.thumbnails import SplitPictures
+from carving.training.missing import first_rows
 
 ROW = 6  # cards that fit side by side
 MAX_TAGS = 8
@@ -84,7 +85,8 @@ def missing_gallery(scored: ScoredRun, scores: Floats) -> Gallery:
     """`scores` is (training rows, attributes), with NaN where the label is given."""
     pictures, names = SplitPictures(scored.data, "train"), scored.attributes
     count = _cards_each(MISSING_CARDS, len(names), 2 * ROW)
-    likeliest = [_highest(scores[:, column], 2 * ROW) for column in range(len(names))]
+    once = first_rows(scored.data)  # a picture that was given two labels has two rows
+    likeliest = [once[_highest(scores[once, column], 2 * ROW)].tolist() for column in range(len(names))]
 
     def view(name: str, labels: list[tuple[int, int]]) -> View:
         cards = []
@@ -92,7 +94,7 @@ def missing_gallery(scored: ScoredRun, scores: Floats) -> Gallery:
             verdict: Verdict = "plain"
             if scored.truth is not None:
                 verdict = "right" if scored.truth[row, column] else "wrong"
-            given = [Tag(names[other], "given") for other in np.flatnonzero(scored.given[row])]
+            given = [Tag(names[other], "given") for other in np.flatnonzero(np.isnan(scores[row]))]
             cards.append(_card(pictures, row, [Tag(names[column], verdict, scores[row, column]), *given]))
         return View(name, [Strip("", cards)])
 
@@ -103,9 +105,7 @@ def missing_gallery(scored: ScoredRun, scores: Floats) -> Gallery:
         view(name, [(row, column) for row in likeliest[column][:count]]) for column, name in enumerate(names)
     ]
     key = [Tag("probably missing")] if scored.truth is None else list(KEY[:2])
-    caption = (
-        "The labels that the training images most probably lack. The command “carve missing” lists them all."
-    )
+    caption = "The labels that the training images most probably lack. The command “carve missing” lists more, as a table."
     return Gallery("missing-labels", views, caption, "Attribute", [*key, Tag("given", "given")])
 
 

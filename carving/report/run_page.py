@@ -53,6 +53,7 @@ def run_page(folder: Path, inputs: Inputs) -> Page:
         picker,
         run_sections.co_occurrence_section(scored),
         run_sections.pseudo_label_section(scored),
+        run_sections.missing_section(scored, inputs.engine),
         run_sections.filter_section(run),
         run_sections.settings_section(scored),
     ]

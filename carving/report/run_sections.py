@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from carving.engines.base import Engine
 from carving.errors import counted
 from carving.formats.caffemodel import read_caffemodel
 from carving.formats.prototxt import read_net
@@ -13,10 +14,12 @@ from carving.report.blocks import Block, Chart, Facts, Section, Text, percent
 from carving.report.figures.attributes import MAX_ATTRIBUTES, SIDE_BY_SIDE, co_occurrence, draw_co_occurrence
 from carving.report.figures.filters import draw_filters
 from carving.report.figures.pseudo_labels import draw_recovery, draw_spread
-from carving.report.galleries import attribute_gallery, prediction_gallery, top_k
+from carving.report.galleries import attribute_gallery, missing_gallery, prediction_gallery, top_k
+from carving.report.recovery import recovery
 from carving.report.rounds import MAX_ROWS, read_rounds
 from carving.report.scored_run import ScoredRun
 from carving.report.thumbnails import SplitPictures
+from carving.training.missing import missing_label_scores
 from carving.training.net_folder import DEPLOY
 from carving.training.run_folder import RunFolder
 
@@ -74,6 +77,20 @@ def pseudo_label_section(scored: ScoredRun) -> Section:
             Text("To see how well they find the hidden positives, give all training labels as --truth.")
         )
     return Section("Pseudo-labels", blocks)
+
+
+def missing_section(scored: ScoredRun, engine: Engine) -> Section:
+    if scored.given.all():
+        return Section("Missing labels", [])
+    scores = missing_label_scores(scored.run, scored.data, engine)
+    blocks: list[Block] = [missing_gallery(scored, scores)]
+    if scored.truth is not None and (found := recovery(scores, np.isnan(scores), scored.truth)):
+        text = (
+            f"This ranking finds the hidden positives with mean AP {percent(found.mean_ap)} "
+            f"(chance: {percent(found.chance_ap)}) and AUC {percent(found.auc)}."
+        )
+        blocks.insert(0, Text(text))
+    return Section("Missing labels", blocks)
 
 
 def filter_section(run: RunFolder) -> Section:

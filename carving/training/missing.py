@@ -11,8 +11,8 @@ from carving.data.folder import DataFolder
 from carving.engines.base import Engine
 from carving.errors import CarveError
 from carving.formats.prototxt import read_net
-from carving.methods import METHODS, Evidence
-from carving.metrics import average_precision
+from carving.methods import Evidence
+from carving.methods.cross_carving import likelihoods
 from carving.training.net_folder import TRAIN_VAL
 from carving.training.run_folder import RunFolder
 from carving.training.second_opinion import second_opinion
@@ -27,8 +27,9 @@ class Suggestion:
     given: list[str]
 
 
-def missing_label_scores(run: RunFolder, data: DataFolder, engine: Engine) -> Floats:
-    """(training rows, attributes), from 0 to 1; NaN where the picture has the label already.
+def missing_label_scores(run: RunFolder, data: DataFolder, engine: Engine, rows: int | None = None) -> Floats:
+    """(training rows, attributes), from 0 to 1; NaN where the picture has the label already. With `rows`,
+    only that many of the first, which are a random sample.
 
     A net has memorised that its training images lack these labels. So the scores come from cross-carving's
     teacher, on the best snapshot's responses, whatever method trained it.
@@ -36,12 +37,12 @@ def missing_label_scores(run: RunFolder, data: DataFolder, engine: Engine) -> Fl
     if data.record.size != run.record.preprocessing.size:
         command, _ = data.command_for_size(run.record.preprocessing.size)
         raise CarveError(f"{data.path} has images of another size than {run.path}'s. Run:\n  {command}")
-    train, relabel = data.split("train"), METHODS["cross-carve"].relabel
-    assert relabel
+    train = data.split("train")
+    given = train.labels[:rows]
     blobs = Wiring(read_net(run.path / TRAIN_VAL), run.path / TRAIN_VAL).teacher_blobs()
-    responses = run.tagger(engine).responses(train.images, len(train.labels), list(blobs.values()))
-    scores = relabel(Evidence(responses, train.labels, second_opinion(run, train.images)))
-    scores[labels_by_picture(data)] = np.nan
+    responses = run.tagger(engine).responses(train.images, len(train.labels), list(blobs.values()))[:rows]
+    scores = likelihoods(Evidence(responses, given, second_opinion(run, train.images)).teacher(), given)
+    scores[labels_by_picture(data)[:rows]] = np.nan
     return scores
 
 
@@ -68,16 +69,6 @@ def suggestions(scores: Floats, data: DataFolder, count: int) -> Iterator[Sugges
         row, column = rows[index // len(names)], index % len(names)
         given = names[np.isnan(scores[row])].tolist()
         yield Suggestion(sources[row], str(names[column]), float(flat[index]), given)
-
-
-def recovery(scores: Floats, given: Labels, truth: Labels) -> float:
-    """The mean over attributes of the AP with which the scores find its hidden positives."""
-    precisions = [
-        average_precision(scores[unknown, column], truth[unknown, column])
-        for column, unknown in enumerate(~given.T)
-        if truth[unknown, column].any()
-    ]
-    return float(np.mean(precisions)) if precisions else np.nan
 
 
 def co_occurrence_scores(given: Labels, truth: Labels) -> Floats:

@@ -32,6 +32,7 @@ class ScheduleDefaults(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     method: str = "carve"
     epochs: Count = 500
     carve_start: Count = 60
+    cross_carve_start: Count | None = None  # its teacher is of use sooner; None means carve_start
     carve_every: Count = 5
     rate_steps: tuple[Annotated[float, msgspec.Meta(gt=0, lt=1)], ...] = (0.222, 0.444, 0.667, 0.889)
 

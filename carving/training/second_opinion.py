@@ -1,33 +1,39 @@
 """Views of the training images besides the net's own, for the teacher of cross-carving."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import lru_cache
+from itertools import pairwise
 
 import numpy as np
 
 from carving.arrays import Floats
 from carving.data.stores import ImageStore
+from carving.methods.teacher import View
 from carving.models.backbones import open_backbone
-from carving.models.backbones.cache import Features
-from carving.models.feature_head import stored_features
+from carving.models.backbones.cache import FeatureCache
 from carving.training.run_folder import RunFolder
 
 
-def second_opinion(run: RunFolder, images: ImageStore) -> Callable[[slice], list[Floats]]:
-    """Each low-level descriptor of some rows. No label has shaped them, so they err where the net does not.
+def second_opinion(run: RunFolder, images: ImageStore) -> Callable[[], list[View]]:
+    """The low-level descriptors. No label has shaped them, so they err where the net does not.
 
-    They are computed when first asked for. Beside a pretrained backbone they have nothing to add.
+    Only the rows that are asked for are computed. Beside a pretrained backbone they have nothing to add.
     """
+    return lambda: [] if run.record.settings.backbone else _descriptor_views(images)
 
-    @cache
-    def described() -> tuple[Features, list[int]]:
-        backbone = open_backbone("low-level-normalised")
-        return stored_features(backbone, images), np.cumsum(backbone.blocks)[:-1].tolist()
 
-    def of_rows(rows: slice) -> list[Floats]:
-        if run.record.settings.backbone:
-            return []
-        features, ends = described()
-        return np.split(features.take(rows).array(), ends, axis=1)
+def _descriptor_views(images: ImageStore) -> list[View]:
+    backbone, digests = open_backbone("low-level-normalised"), images.digests()
+    cache = FeatureCache(backbone)
 
-    return of_rows
+    @lru_cache(maxsize=1)
+    def described(rows: range) -> Floats:
+        wanted = [digests[row] for row in rows]
+        missing = cache.missing(wanted)
+        cache.add(((wanted[index], images.image(rows[index])) for index in missing), len(missing))
+        return cache.features(wanted).array()
+
+    def view(start: int, stop: int) -> View:
+        return lambda rows: described(rows)[:, start:stop]
+
+    return [view(start, stop) for start, stop in pairwise(np.cumsum([0, *backbone.blocks]))]

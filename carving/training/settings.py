@@ -53,12 +53,14 @@ def settle(
 ) -> Settings:
     max_iter = net.solver.max_iter if options.epochs is None and net.solver.max_iter > 0 else None
     solver_epochs = math.ceil(max_iter / iterations_per_epoch) if max_iter else None
+    method = checked_method(options, net)
+    own_start = net.defaults.cross_carve_start if method == "cross-carve" else None
     return Settings(
         net=net.name,
-        method=checked_method(options, net),
+        method=method,
         epochs=options.epochs or solver_epochs or net.defaults.epochs,
         max_iter=max_iter,
-        carve_start=options.carve_start or net.defaults.carve_start,
+        carve_start=options.carve_start or own_start or net.defaults.carve_start,
         carve_every=options.carve_every or net.defaults.carve_every,
         gamma=options.gamma,
         seed=max(net.solver.random_seed, 0) if options.seed is None else options.seed,

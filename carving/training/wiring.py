@@ -49,11 +49,11 @@ class Wiring:
         """For each conv layer, the blob of its response. A conv layer that is the classifier is left out."""
         layers = self.layers[TEST]
         heads = {head.name for head in self.heads}
-        return {
-            layer.name: activated_blob(layers, position)
-            for position, layer in enumerate(layers)
-            if layer.type == "Convolution" and layer.top and layer.name not in heads
-        }
+        layer_of_blob: dict[str, str] = {}  # the two branches of a residual sum have one response
+        for position, layer in enumerate(layers):
+            if layer.type == "Convolution" and layer.top and layer.name not in heads:
+                layer_of_blob.setdefault(activated_blob(layers, position), layer.name)
+        return {name: blob for blob, name in layer_of_blob.items()}
 
     def teacher_blobs(self) -> dict[str, str]:
         """What cross-carving reads: the conv responses or, in a net without any, the input."""

@@ -7,6 +7,7 @@ import json
 import numpy as np
 from PIL import Image
 
+from carving.training.missing import missing_label_scores
 from tests.report.conftest import AWKWARD_NAMES
 
 READ_CARDS = """cards => cards.map(card => ({
@@ -75,6 +76,22 @@ def test_the_picker_shows_an_attributes_best_and_worst_images(visit, run_report,
         shown = [cards(strip) for strip in gallery.locator(".strip").all()]
         assert [[card["file"] for card in strip] for strip in shown] == [strip[:6] for strip in expected]
         assert {tag[2] for strip in shown for card in strip for tag in card["tags"]} == {name}
+
+
+def test_the_missing_labels_are_the_likeliest_and_can_be_filtered(visit, run_report, study, caffe):
+    scores = missing_label_scores(study.run, study.data, caffe)
+    files, names = [path.name for path in study.data.sources("train")], study.data.record.attributes
+    gallery = visit(run_report).locator("#missing-labels")
+    for view, columns in ((0, list(range(len(names)))), (3, [2])):
+        gallery.locator("select").select_option(index=view)
+        shown = []
+        for card in cards(gallery):
+            (verdict, _, name, _), (_, _, given) = card["tags"]
+            row = files.index(card["file"])
+            assert (verdict == "right") == (name in study.labels[card["file"]])
+            assert np.isnan(scores[row, names.index(given)])
+            shown.append(scores[row, names.index(name)])
+        assert shown == (-np.sort(-scores[:, columns], axis=None))[:12].tolist()
 
 
 def test_the_table_sorts_and_a_click_on_it_picks_the_attribute(visit, run_report, study):

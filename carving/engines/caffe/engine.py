@@ -1,5 +1,6 @@
 """The engine interface on real pycaffe."""
 
+import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,7 +16,10 @@ from carving.engines.caffe.worker import Message
 from carving.errors import CarveError
 from carving.formats.caffe_pb2 import NetParameter, SolverParameter
 from carving.formats.caffemodel import Shapes
-from carving.formats.prototxt import as_text, copy_of
+from carving.formats.prototxt import as_text, copy_of, read_net
+
+UNSAFE_LAYERS = {"Python": "runs the Python code that it names", "HDF5Output": "overwrites the file that it names"}
+TRUST_SETTING = "CARVING_TRUST_LAYERS"
 
 
 class CaffeEngine(Engine):
@@ -41,12 +45,16 @@ class CaffeEngine(Engine):
         self.description = f"Caffe {self._worker.caffe_version} on the {'GPU' if gpu else 'CPU'}"
 
     def parameter_shapes(self, net: NetParameter) -> Shapes:
+        return {name: [tuple(shape) for shape in blobs] for name, blobs in self._open_net(net)["shapes"]}
+
+    def _open_net(self, net: NetParameter) -> Message:
+        _refuse_unasked_code(net)
         with _as_file(net) as path:
-            shapes = self._worker.call("open_net", net=path)["shapes"]
-        return {name: [tuple(shape) for shape in blobs] for name, blobs in shapes}
+            return self._worker.call("open_net", net=path)
 
     def train(self, stage: Stage, on_step: Callable[[float], None]) -> Callable[[], None]:
         folder = stage.end.folder
+        _refuse_unasked_code(read_net(folder / stage.solver.net))
         solver = copy_of(stage.solver)
         solver.snapshot_prefix = stage.end.unfinished.prefix
         stage.end.weights.parent.mkdir(exist_ok=True)
@@ -60,7 +68,18 @@ class CaffeEngine(Engine):
             )
         for iteration in stage.iterations:
             on_step(self._advance("step", iteration + 1)["loss"])
-        self._advance("snapshot", stage.end.iteration)
+        try:
+            self._advance("snapshot", stage.end.iteration)
+            stage.end.unfinished.read_state()  # Caffe does not notice when its last write fails
+        except CarveError as error:
+            for path in stage.end.unfinished.files:
+                path.unlink(missing_ok=True)
+            if isinstance(error, DivergedError):
+                raise
+            raise CarveError(
+                f"Caffe could not write {stage.end.weights}. Is the disk full? Make room, and run the same "
+                "command again."
+            ) from None
         stage.end.finish()
         return lambda: None
 
@@ -71,8 +90,7 @@ class CaffeEngine(Engine):
         return reply
 
     def forward(self, model: Model, images: Iterable[Pixels], blobs: Sequence[str]) -> Iterator[Floats]:
-        with _as_file(model.net) as path:
-            self._worker.call("open_net", net=path)
+        self._open_net(model.net)
         mean = model.mean.astype(np.float32)
         self._worker.call("load", weights=str(model.weights.absolute()), mean=mean, scale=model.scale)
         batch_size, _, height, width = model.input_shape
@@ -82,6 +100,16 @@ class CaffeEngine(Engine):
 
     def close(self) -> None:
         self._worker.close()
+
+
+def _refuse_unasked_code(net: NetParameter) -> None:
+    """Caffe acts on these layers as soon as it builds the net, and a net may come from anybody."""
+    for layer in net.layer:
+        if layer.type in UNSAFE_LAYERS and os.environ.get(TRUST_SETTING) != "1":
+            raise CarveError(
+                f"Layer {layer.name!r} has the type {layer.type!r}, which {UNSAFE_LAYERS[layer.type]}. "
+                f"If you trust this net, set {TRUST_SETTING}=1."
+            )
 
 
 @contextmanager
