@@ -1,11 +1,14 @@
-"""Install, into this Python, the build of PyTorch that supports the machine's card, or else the CPU build."""
+"""Install, into this Python, the build of PyTorch that supports the machine's card, or else the CPU build.
+
+It adds timm for the pretrained nets, with the torchvision that timm needs and this PyTorch allows.
+"""
 
 import subprocess
 import sys
 from importlib.util import find_spec
 
 from carving.cli.console import run_reporting_errors
-from carving.engines.cards import TORCH_VERSION, advice, find_card, torch_build
+from carving.engines.cards import TORCH_VERSION, TORCHVISION_VERSION, advice, find_card, torch_build
 from carving.errors import CarveError
 
 INDEX = "https://download.pytorch.org/whl"
@@ -17,7 +20,11 @@ def attempts(build: str, installed: bool) -> list[list[str]]:
     exact = f"torch=={TORCH_VERSION}+{build}"
     # A plain version number would be satisfied by any build that is already there.
     usual = f"torch=={TORCH_VERSION}" if build == PYPI_BUILD and not installed else exact
-    return [[usual], [exact, "--extra-index-url", f"{INDEX}/{build}"]]
+    vision = f"torchvision=={TORCHVISION_VERSION}"
+    return [
+        [usual, vision, "timm"],
+        [exact, f"{vision}+{build}", "timm", "--extra-index-url", f"{INDEX}/{build}"],
+    ]
 
 
 def main() -> None:

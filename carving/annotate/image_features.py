@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from carving.arrays import Pixels
-from carving.data.images import UnreadableImageError, load_centre_square, read_in_parallel
-from carving.data.prep import _file_digest
+from carving.data.images import UnreadableImageError, image_file_digest, load_centre_square, read_in_parallel
 from carving.errors import CarveError, counted, indented
 from carving.models.backbones.base import Backbone
 from carving.models.backbones.cache import FeatureCache, Features
@@ -26,7 +25,7 @@ class ImageFeatures:
         """Each file's key in the cache, which copies share; None if it cannot be opened."""
         new = [image for image in dict.fromkeys(images) if image not in self._keys]
         with progress_bar("Checking files", len(new)) as bar:
-            for image, digest in zip(new, read_in_parallel(_file_digest, new), strict=True):
+            for image, digest in zip(new, read_in_parallel(image_file_digest, new), strict=True):
                 bar.update()
                 if isinstance(digest, UnreadableImageError):
                     self._errors[image] = digest

@@ -11,7 +11,7 @@ from carving.data.entries import Line, read_listing
 from carving.data.examples import name_key
 from carving.data.images import has_image_suffix
 from carving.data.locate import FileFinder
-from carving.data.tables import SEPARATORS, _header_and_rows, _image_column
+from carving.data.tables import SEPARATORS, find_image_column, header_and_rows
 from carving.errors import CarveError
 
 TEXT_HEADER = re.compile(r"(text|caption|description|sentence|comment|title|alt([ _-]?text)?)s?[ _-]?[0-9]*")
@@ -37,7 +37,7 @@ def read_texts(path: Path, image_folders: Sequence[Path] = ()) -> Iterator[Image
 
 def _read_table(path: Path, root: Path) -> Iterator[ImageText]:
     try:
-        yield from _read_rows(path, _header_and_rows(read_listing(path)), FileFinder(root))
+        yield from _read_rows(path, header_and_rows(read_listing(path)), FileFinder(root))
     except csv.Error as error:
         raise CarveError(f"{path}, {error}. Look for a stray quotation mark there.") from None
 
@@ -51,7 +51,7 @@ def _read_rows(path: Path, lines: Iterator[Line], files: FileFinder) -> Iterator
             f"{path} has no header that names an `image` and a `text` column. Add one. "
             "A WEBUPV file needs `scofeat` in its name."
         )
-    image_column = _image_column(header)
+    image_column = find_image_column(header)
     assert image_column is not None
     last_named = max(column for column, key in enumerate(keys) if key)
     for row in lines:

@@ -15,7 +15,7 @@ COMMANDS = {
     "eval": "score a run on its test images",
     "predict": "score the attributes of new images",
     "compare": "train methods x seeds, and tell which is better",
-    "report": "write an HTML page and figures for a run or a comparison",
+    "report": "write an HTML page and figures for a run, comparison or annotator",
     "missing": "rank the labels that the training set probably lacks",
     "thresholds": "set a run's yes-or-no thresholds from fully labelled images",
     "annotate": "learn a tagger from the text around images",

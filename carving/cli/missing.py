@@ -5,12 +5,16 @@ import argparse
 import shlex
 from pathlib import Path
 
+import numpy as np
+
+from carving.arrays import Floats, Labels
 from carving.cli.console import print_table
 from carving.cli.options import add_engine_option, open_scoring_engine
 from carving.data.folder import SOURCES, DataFolder
 from carving.data.truth import read_truth
 from carving.errors import CarveError, counted
 from carving.training import missing
+from carving.training.recovery import recovery
 from carving.training.review import write_corrected, write_review
 from carving.training.run_folder import RunFolder
 
@@ -61,14 +65,20 @@ def run(arguments: argparse.Namespace) -> None:
         rows = ((one.image, ";".join(one.given), one.attribute, f"{one.score:.2f}") for one in found)
         print_table([("image", "given", "probably also", "score"), *rows])
     if truth is not None:
-        given = missing.labels_by_picture(data)
-        ours, baseline = (
-            missing.recovery(ranking, given, truth)
-            for ranking in (scores, missing.co_occurrence_scores(given, truth))
-        )
-        print(
-            f"Mean AP over the hidden positives: {ours:.3f}. True co-occurrence alone gives {baseline:.3f}."
-        )
+        _print_recovery(scores, truth)
+
+
+def _print_recovery(scores: Floats, truth: Labels) -> None:
+    given = np.isnan(scores)
+    ours, baseline = (
+        recovery(one, given, truth) for one in (scores, missing.co_occurrence_scores(given, truth))
+    )
+    if not ours or not baseline:
+        raise CarveError("--truth has no label beyond the given ones, so there is nothing to find.")
+    print(
+        f"Mean AP over the hidden positives: {ours.mean_ap:.3f}. "
+        f"True co-occurrence alone gives {baseline.mean_ap:.3f}, and chance {ours.chance_ap:.3f}."
+    )
 
 
 def _apply(review: Path, data: DataFolder, out: Path | None) -> None:

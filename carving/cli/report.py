@@ -1,4 +1,5 @@
-"""Write one self-contained HTML page about a run or a comparison, and each of its figures as PDF and PNG."""
+"""Write one self-contained HTML page about a run, a comparison or an annotator, and each of its figures as PDF
+and PNG."""
 
 import argparse
 from pathlib import Path
@@ -9,7 +10,12 @@ from carving.report import write_report
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("folder", type=Path, metavar="RUN|COMPARISON", help="the --out of `carve train` or `carve compare`")
+    add(
+        "folder",
+        type=Path,
+        metavar="FOLDER",
+        help="the --out of `carve train`, `compare` or `annotate train`",
+    )
     add("--out", type=Path, metavar="DIR", help="(default: report/ inside that folder)")
     add("--data", type=Path, help="the data folder, if it has moved since training")
     add(

@@ -16,6 +16,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from carving.arrays import Pixels
 from carving.errors import CarveError
+from carving.files import file_digest
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -184,3 +185,13 @@ def read_in_parallel(read: Callable[[T], R], items: Iterable[T]) -> Iterator[R |
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def image_file_digest(path: Path) -> str:
+    try:
+        if not path.is_file():
+            raise UnreadableImageError(path, "no such file")
+        check_size(path)
+        return file_digest(path)
+    except OSError as error:
+        raise UnreadableImageError(path, str(error.strerror)) from None

@@ -18,11 +18,17 @@ from carving.data import folder
 from carving.data.claim import MARKER, REMOVED, UNREADABLE, check_claimable, claimed
 from carving.data.examples import MAX_ATTRIBUTES, MAX_ROWS, Example, name_key, spellings
 from carving.data.folder import DataFolder, DataRecord, SplitRecord
-from carving.data.images import UnreadableImageError, check_header, check_size, load_image, read_in_parallel
+from carving.data.images import (
+    UnreadableImageError,
+    check_header,
+    image_file_digest,
+    load_image,
+    read_in_parallel,
+)
 from carving.data.splits import Row, arrange
 from carving.data.stores import ImageStore, ImageWriter, picture_digest, write_labels
 from carving.errors import CarveError, counted, indented
-from carving.files import file_digest, to_json, write_csv, write_text
+from carving.files import to_json, write_csv, write_text
 from carving.formats.blobs import write_mean
 from carving.progress import progress_bar
 
@@ -169,7 +175,7 @@ def _identify_files(
         return frozenset(column[name_key(label)] for label in labels)
 
     def identify(image: Path) -> str:
-        digest = _file_digest(image)
+        digest = image_file_digest(image)
         if check_headers:
             check_header(image)
         return digest
@@ -185,16 +191,6 @@ def _identify_files(
                 else:
                     rows[name].append(Row(example.image, digest, columns_of(example.labels)))
     return rows
-
-
-def _file_digest(path: Path) -> str:
-    try:
-        if not path.is_file():
-            raise UnreadableImageError(path, "no such file")
-        check_size(path)
-        return file_digest(path)
-    except OSError as error:
-        raise UnreadableImageError(path, str(error.strerror)) from None
 
 
 def _inputs_digest(rows: dict[str, list[Row]], attributes: list[str], options: PrepOptions) -> str:

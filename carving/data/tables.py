@@ -32,11 +32,11 @@ def read_table(path: Path, root: Path | None = None, names: Sequence[str] | None
 def read_entries(path: Path, names: Sequence[str] | None = None) -> list[Entry]:
     text = read_listing(path)
     try:
-        image_column = _image_column(next(_header_and_rows(text), Line(0, [])))
+        image_column = find_image_column(next(header_and_rows(text), Line(0, [])))
         if image_column is None:
             entries = read_list(path, text, names)
         else:
-            entries = Columns(path, lambda: _header_and_rows(text), image_column).entries(names)
+            entries = Columns(path, lambda: header_and_rows(text), image_column).entries(names)
     except csv.Error as error:
         raise CarveError(f"{path}, {error}. Look for a stray quotation mark there.") from None
     if not entries:
@@ -80,7 +80,7 @@ def _split(text: str, separator: str) -> Iterator[Line]:
         raise csv.Error(f"line {number}: {error}") from None
 
 
-def _image_column(header: Line) -> int | None:
+def find_image_column(header: Line) -> int | None:
     """Of several candidates, such as `image_id` and `path`, the first that is not an id."""
     keys = [name_key(cell) for cell in header.cells]
     candidates = [column for column, key in enumerate(keys) if IMAGE_HEADER.fullmatch(key)]
@@ -88,10 +88,10 @@ def _image_column(header: Line) -> int | None:
 
 
 def _is_header(line: Line) -> bool:
-    return _image_column(line) is not None and sum(map(bool, line.cells)) > 1
+    return find_image_column(line) is not None and sum(map(bool, line.cells)) > 1
 
 
-def _header_and_rows(text: str) -> Iterator[Line]:
+def header_and_rows(text: str) -> Iterator[Line]:
     """The header is the first row that names an image column, or else the row above the first image."""
     for separator in SEPARATORS:
         lines, above = _split(text, separator), Line(0, [])
@@ -107,7 +107,3 @@ def _header_and_rows(text: str) -> Iterator[Line]:
                 break
             above = line
     return iter([])
-
-
-def _from_header_on(text: str) -> list[Line]:
-    return list(_header_and_rows(text))

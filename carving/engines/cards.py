@@ -3,7 +3,7 @@
 import subprocess
 from dataclasses import dataclass
 
-TORCH_VERSION = "2.13.0"
+TORCH_VERSION, TORCHVISION_VERSION = "2.13.0", "0.28.0"
 
 
 @dataclass(frozen=True)

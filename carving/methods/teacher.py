@@ -29,7 +29,9 @@ class Teacher:
 
     def __init__(self, views: Sequence[View], given: Labels) -> None:
         # Training rows are shuffled, so the first block is a fair sample.
-        self._blocks = [range(len(given))[start : start + LANDMARKS] for start in range(0, len(given), LANDMARKS)]
+        self._blocks = [
+            range(len(given))[start : start + LANDMARKS] for start in range(0, len(given), LANDMARKS)
+        ]
         self._views = views
         self._kernels = [_Kernel(view(self._blocks[0])) for view in views]
         targets = (given[:LANDMARKS] - given.mean(axis=0)).astype(np.float32)

@@ -38,9 +38,9 @@ class ReleasedFiles:
 
 def released_tagger(files: ReleasedFiles, engine: Engine, data: DataFolder | None = None) -> CaffeTagger:
     """`data` is the folder that it will be scored on, if any: it supplies what the files leave open."""
-    net = _read_deploy(files.deploy)
+    net = read_deploy(files.deploy)
     _, channels, height, width = net.layer[0].input_param.shape[0].dim
-    mean = _read_mean(files.mean, channels)
+    mean = released_mean(files.mean, channels)
     size = _image_size(files, mean, (height, width), data)
     if mean.shape[1:] != (1, 1):
         mean = centre_crop(mean, height, width)
@@ -59,7 +59,7 @@ def released_tagger(files: ReleasedFiles, engine: Engine, data: DataFolder | Non
     return CaffeTagger(engine, model, blob, _names(files, blob, probe.shape[1], data), size)
 
 
-def _read_deploy(path: Path) -> NetParameter:
+def read_deploy(path: Path) -> NetParameter:
     net = read_net(path)
     layers = layers_in_phase(net, TEST)
     inputs = [layer for layer in layers if not layer.bottom]
@@ -77,7 +77,7 @@ def _read_deploy(path: Path) -> NetParameter:
     return NetParameter(name=net.name, state=net.state, layer=layers)
 
 
-def _read_mean(source: str | None, channels: int) -> Floats:
+def released_mean(source: str | None, channels: int) -> Floats:
     """(channels, height, width), or (channels, 1, 1) for one value per channel."""
     if source and Path(source).suffix.lower() == ".npy":
         try:

@@ -82,10 +82,11 @@ def attribute_gallery(scored: ScoredRun, pictures: SplitPictures) -> Gallery:
 
 
 def missing_gallery(scored: ScoredRun, scores: Floats) -> Gallery:
-    """`scores` is (training rows, attributes), with NaN where the label is given."""
+    """`scores` is (first training rows, attributes), with NaN where the label is given."""
     pictures, names = SplitPictures(scored.data, "train"), scored.attributes
     count = _cards_each(MISSING_CARDS, len(names), 2 * ROW)
     once = first_rows(scored.data)  # a picture that was given two labels has two rows
+    once = once[once < len(scores)]
     likeliest = [once[_highest(scores[once, column], 2 * ROW)].tolist() for column in range(len(names))]
 
     def view(name: str, labels: list[tuple[int, int]]) -> View:
@@ -105,7 +106,9 @@ def missing_gallery(scored: ScoredRun, scores: Floats) -> Gallery:
         view(name, [(row, column) for row in likeliest[column][:count]]) for column, name in enumerate(names)
     ]
     key = [Tag("probably missing")] if scored.truth is None else list(KEY[:2])
-    caption = "The labels that the training images most probably lack. The command “carve missing” lists more, as a table."
+    caption = (
+        "The labels that the training images most probably lack. “carve missing” lists more, as a table."
+    )
     return Gallery("missing-labels", views, caption, "Attribute", [*key, Tag("given", "given")])
 
 

@@ -11,7 +11,7 @@ from carving.arrays import Floats, Labels
 from carving.data.stores import read_labels
 from carving.errors import CarveError
 from carving.progress import progress_bar
-from carving.report.recovery import Recovery, recovery
+from carving.training.recovery import Recovery, recovery
 from carving.training.run_folder import RunFolder
 
 PERCENTILES = (5, 25, 50, 75, 95)

@@ -15,13 +15,15 @@ from carving.report.figures.attributes import MAX_ATTRIBUTES, SIDE_BY_SIDE, co_o
 from carving.report.figures.filters import draw_filters
 from carving.report.figures.pseudo_labels import draw_recovery, draw_spread
 from carving.report.galleries import attribute_gallery, missing_gallery, prediction_gallery, top_k
-from carving.report.recovery import recovery
 from carving.report.rounds import MAX_ROWS, read_rounds
 from carving.report.scored_run import ScoredRun
 from carving.report.thumbnails import SplitPictures
 from carving.training.missing import missing_label_scores
 from carving.training.net_folder import DEPLOY
+from carving.training.recovery import recovery
 from carving.training.run_folder import RunFolder
+
+MISSING_ROWS = 4096  # keeps the page quick; `carve missing` ranks every row
 
 
 def image_sections(scored: ScoredRun) -> tuple[Section, Section]:
@@ -82,14 +84,18 @@ def pseudo_label_section(scored: ScoredRun) -> Section:
 def missing_section(scored: ScoredRun, engine: Engine) -> Section:
     if scored.given.all():
         return Section("Missing labels", [])
-    scores = missing_label_scores(scored.run, scored.data, engine)
+    scores = missing_label_scores(scored.run, scored.data, engine, MISSING_ROWS)
     blocks: list[Block] = [missing_gallery(scored, scores)]
-    if scored.truth is not None and (found := recovery(scores, np.isnan(scores), scored.truth)):
+    if scored.truth is not None and (
+        found := recovery(scores, np.isnan(scores), scored.truth[:MISSING_ROWS])
+    ):
         text = (
             f"This ranking finds the hidden positives with mean AP {percent(found.mean_ap)} "
             f"(chance: {percent(found.chance_ap)}) and AUC {percent(found.auc)}."
         )
         blocks.insert(0, Text(text))
+    if len(scores) < len(scored.given):
+        blocks.append(Text(f"This section rests on {len(scores):,} training rows, drawn at random."))
     return Section("Missing labels", blocks)
 
 

@@ -12,7 +12,6 @@ from carving.data.folder import IMAGES, SOURCES, DataFolder
 from carving.data.images import UnreadableImageError, load_image
 from carving.data.stores import ImageStore, picture_digest
 from carving.errors import CarveError
-from carving.formats.blobs import decode_datum
 
 SIDE = 176
 SIDE_WHEN_MANY = 112  # 40% of the bytes
@@ -33,17 +32,9 @@ def thumbnail(image: Pixels, side: int = SIDE) -> bytes:
     return content.getvalue()
 
 
-class _SeekingStore(ImageStore):
-    def image(self, row: int) -> Pixels:
-        with self._store.begin() as transaction:
-            cursor = transaction.cursor()
-            cursor.set_range(f"{row:08d}_".encode())
-            return decode_datum(bytes(cursor.value()))
-
-
 class SplitPictures:
     def __init__(self, data: DataFolder, split: str) -> None:
-        self._store = _SeekingStore(data.path / split / IMAGES)
+        self._store = ImageStore(data.path / split / IMAGES)
         self._sources = _read_sources(data, split, len(self._store))
         self._side = SIDE_WHEN_MANY if len(data.record.attributes) > MANY_ATTRIBUTES else SIDE
         self._thumbnails: dict[int, bytes] = {}

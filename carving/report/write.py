@@ -1,14 +1,16 @@
-"""The report of a run folder or a comparison folder."""
+"""The report of a run, a comparison or an annotator."""
 
 import logging
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
+from carving.annotate import is_annotator
 from carving.compare import results
 from carving.engines import open_engine
 from carving.engines.base import Engine
 from carving.errors import CarveError
+from carving.report.annotator import annotator_page
 from carving.report.blocks import Page
 from carving.report.comparison_page import comparison_page
 from carving.report.folder import check_report_folder
@@ -54,10 +56,12 @@ def _page_maker(folder: Path) -> Callable[[Path, Inputs], Page]:
         return comparison_page
     if (folder / run_folder.MANIFEST).is_file():
         return run_page
+    if is_annotator(folder):
+        return lambda path, _: annotator_page(path)
     cause = (
         f"it has no {run_folder.MANIFEST} or {results.MANIFEST}" if folder.exists() else "it does not exist"
     )
     raise CarveError(
-        f"{folder} is neither a run nor a comparison: {cause}. "
-        "Name the --out folder of `carve train` or `carve compare`."
+        f"{folder} is not a run, a comparison or an annotator: {cause}. "
+        "Name the --out folder of `carve train`, `carve compare` or `carve annotate train`."
     )

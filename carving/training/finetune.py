@@ -9,7 +9,7 @@ from carving.errors import CarveError
 from carving.formats.caffe_pb2 import LayerParameter, NetParameter, TransformationParameter
 from carving.formats.graph import ACTIVATIONS, head_of, output_blobs
 from carving.methods import SIGMOID, SOFTMAX
-from carving.models.released import _read_deploy, _read_mean
+from carving.models.released import read_deploy, released_mean
 from carving.training.net_folder import SCHEDULE, SOLVER, TRAIN_VAL
 from carving.training.net_writer import data_layers, loss_layer, readable_net, renew_head, write_net_folder
 
@@ -50,7 +50,7 @@ def write_finetune_net(deploy: Path, out: Path, mean: str | None = None, scale: 
 
     A second call with the same inputs leaves the folder as it is, edits included.
     """
-    net = _read_deploy(deploy)
+    net = read_deploy(deploy)
     entry = net.layer[0]
     _, channels, height, width = entry.input_param.shape[0].dim
     if height != width:
@@ -60,7 +60,7 @@ def write_finetune_net(deploy: Path, out: Path, mean: str | None = None, scale: 
         )
     transform = TransformationParameter(crop_size=height, scale=None if scale == 1 else scale)
     if mean:  # training puts the data's mean in the place of any mean_file
-        values = _read_mean(mean, channels).mean(axis=(1, 2), dtype=float)
+        values = released_mean(mean, channels).mean(axis=(1, 2), dtype=float)
         transform.mean_value.extend(values.round(3).tolist())
     else:
         transform.mean_file = MEAN

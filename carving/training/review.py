@@ -9,7 +9,7 @@ import numpy as np
 from carving.data.entries import ABSENT_MARKS, PRESENT_MARKS, Line, mark, read_listing
 from carving.data.examples import name_key
 from carving.data.folder import DataFolder
-from carving.data.tables import _from_header_on
+from carving.data.tables import header_and_rows
 from carving.errors import CarveError
 from carving.files import write_csv
 from carving.training.missing import Suggestion, first_rows, labels_by_picture
@@ -46,7 +46,7 @@ def write_corrected(review: Path, data: DataFolder, out: Path) -> int:
 
 def _accepted(path: Path) -> Iterator[tuple[int, str, str]]:
     try:
-        header, *lines = _from_header_on(read_listing(path)) or [Line(0, [])]
+        header, *lines = list(header_and_rows(read_listing(path))) or [Line(0, [])]
     except csv.Error as error:
         raise CarveError(f"{path}, {error}. Look for a stray quotation mark there.") from None
     keys, needed = [name_key(cell) for cell in header.cells], ("image", "attribute", "accept")

@@ -113,7 +113,7 @@ def test_a_damaged_round_is_named(copied, study, damage):
 
 
 def test_mistakes_get_one_message_and_write_nothing(carve, copied, study, data, tmp_path):
-    assert "neither a run nor a comparison" in carve("report", study.data.path, status=1).err
+    assert "not a run, a comparison or an annotator" in carve("report", study.data.path, status=1).err
     assert "does not exist" in carve("report", tmp_path / "typo", status=1).err
     assert "not a report folder" in carve("report", copied.path, "--out", copied.path, status=1).err
     assert "other training images" in carve("report", copied.path, "--data", data.path, status=1).err

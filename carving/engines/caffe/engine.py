@@ -18,7 +18,10 @@ from carving.formats.caffe_pb2 import NetParameter, SolverParameter
 from carving.formats.caffemodel import Shapes
 from carving.formats.prototxt import as_text, copy_of, read_net
 
-UNSAFE_LAYERS = {"Python": "runs the Python code that it names", "HDF5Output": "overwrites the file that it names"}
+UNSAFE_LAYERS = {
+    "Python": "runs the Python code that it names",
+    "HDF5Output": "overwrites the file that it names",
+}
 TRUST_SETTING = "CARVING_TRUST_LAYERS"
 
 

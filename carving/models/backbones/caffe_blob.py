@@ -19,7 +19,7 @@ from carving.formats.caffe_pb2 import NetParameter
 from carving.formats.prototxt import as_text, write_prototxt
 from carving.models.backbones.base import FORMAT_VERSION, Backbone
 from carving.models.caffe_net import CaffeTagger
-from carving.models.released import _read_deploy, _read_mean
+from carving.models.released import read_deploy, released_mean
 from carving.models.weights import match_weights
 
 RECIPE = "caffe.json"
@@ -53,7 +53,7 @@ class CaffeBackbone(Backbone):
         scale: float = 1.0,
         blob: str | None = None,
     ) -> None:
-        net = _read_deploy(deploy)
+        net = read_deploy(deploy)
         _, channels, self.size, width = net.layer[0].input_param.shape[0].dim
         if width != self.size:
             raise CarveError(f"{deploy} takes {self.size} x {width} pixels. A backbone needs a square input.")
@@ -98,7 +98,7 @@ def _feature_blob(deploy: Path, net: NetParameter, blob: str | None) -> str:
 
 
 def _cropped_mean(source: str | None, channels: int, size: int) -> Floats:
-    mean = _read_mean(source, channels)
+    mean = released_mean(source, channels)
     if mean.shape[1:] == (1, 1):
         return mean
     if min(mean.shape[1:]) < size:

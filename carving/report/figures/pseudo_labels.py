@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from carving.report.drawing import BLUE, GREY, ORANGE, SKY, new_figure
-from carving.report.recovery import Recovery
 from carving.report.rounds import Round
+from carving.training.recovery import Recovery
 
 
 def draw_spread(rounds: Sequence[Round], detailed: Round) -> Figure:
