@@ -3,6 +3,7 @@
 PYTHON ?= python3
 ENGINE ?= auto
 METHOD ?= carve
+JOBS ?= 2
 
 BIN := .venv/bin
 CARVE := $(BIN)/carve
@@ -13,13 +14,14 @@ TORCH := .venv/.torch-installed
 # Quotes a user's value for the shell, and expands a leading ~, which not every shell does in NAME=~/path.
 quote = '$(subst ','\'',$(if $(filter ~/%,$(firstword $1)),$(patsubst ~/%,$(HOME)/%,$1),$1))'
 
-.PHONY: help setup demo test lint bench gpu-check sad-carve ucm-carve
+.PHONY: help setup demo test lint check-install bench bench-scale bench-annotate gpu-check
+.PHONY: sad-carve nsad-carve ucm-carve sad-paper ucm-paper clef-annotate ucm-annotate
 .DELETE_ON_ERROR:
 
 help:
 	@sed -n 's/^## \{0,1\}//p' Makefile
 
-## make setup        .venv/ with the `carve` command and PyTorch, and .caffe/ with Caffe; ENGINE= installs just one
+## make setup           .venv/ with the `carve` command and PyTorch, and .caffe/ with Caffe; ENGINE= installs just one
 setup: $(VENV) $(if $(filter torch,$(ENGINE)),,$(CAFFE)) $(if $(filter caffe,$(ENGINE)),,$(TORCH))
 
 $(VENV): pyproject.toml
@@ -36,25 +38,38 @@ $(TORCH): carving/engines/cards.py | $(VENV)
 .caffe/.installed: environment.yml
 	bash tools/install_caffe.sh .caffe
 
-## make demo         carve a small net on synthetic images, in about a minute
+## make demo            carve a small net on synthetic images, in about a minute
 demo: setup
 	$(CARVE) demo --out $(call quote,$(or $(RUN),runs/demo)) --engine $(ENGINE)
 
-## make test         the tests, on real Caffe and PyTorch
+## make test            the tests, on real Caffe and PyTorch
 test: $(VENV) $(CAFFE) $(TORCH)
-	$(BIN)/python -m pytest $(ARGS)
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses $(JOBS) --dist loadfile $(ARGS)
 
-## make lint         ruff and mypy
+## make lint            ruff, mypy and the import order
 lint: $(VENV) $(TORCH)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
 
-## make bench        full AlexNet on the torch engine, pycaffe and a plain PyTorch loop
+## make check-install   install a wheel and a git URL outside the checkout, and use each
+check-install: $(VENV) $(CAFFE)
+	bash tools/check_install.sh
+
+## make bench           full AlexNet on the torch engine, pycaffe and a plain PyTorch loop
 bench: setup $(TORCH)
 	$(BIN)/python tools/bench.py $(ARGS)
 
-## make gpu-check    CUDA against the CPU, then the benchmark; offline under PYTHON=, and installs nothing
+## make bench-scale     prep, a stage, carving, eval and report on 46,008 images, and on ten times as many
+bench-scale: setup
+	$(BIN)/python tools/bench_scale.py $(ARGS)
+
+## make bench-annotate  the annotator's regression at the paper's size, beside scikit-learn
+bench-annotate: $(VENV)
+	$(BIN)/python tools/bench_annotate.py $(ARGS)
+
+## make gpu-check       CUDA against the CPU, then the benchmark; offline under PYTHON=, and installs nothing
 gpu-check: python = PYTHONPATH=".$${PYTHONPATH:+:$$PYTHONPATH}" \
   $(if $(and $(filter file,$(origin PYTHON)),$(wildcard $(TORCH))),$(BIN)/python,$(PYTHON))
 gpu-check:
@@ -64,30 +79,68 @@ gpu-check:
 
 net_name = $(shell basename $(call quote,$(NET)))
 data = $(call quote,$(or $(DATA),data/$(SET)-$(net_name)))
-run = $(call quote,$(or $(RUN),runs/$(SET)-$(net_name)-$(METHOD)$(if $(WEIGHTS),-finetuned)$(if $(SEED),-seed$(SEED))))
-prep_options = --out $(data) --net $(call quote,$(NET)) $(PREP_ARGS)
+run = $(call quote,$(or $(RUN),runs/$(SET)-$(net_name)-$1))
+training = --net $(call quote,$(NET)) --engine $(ENGINE) $(if $(SEED),--seed $(SEED)) \
+  $(if $(WEIGHTS),--weights $(call quote,$(WEIGHTS))) $(ARGS)
+run_name = $(METHOD)$(if $(WEIGHTS),-finetuned)$(if $(SEED),-seed$(SEED))
+folder = $(if $($1),$(call quote,$($1)),$(error Name the folder with $2: make $@ $1=...))
+
+prep = $(BIN)/python data_prep/$1 --out $(data) --net $(call quote,$(NET)) $(PREP_ARGS)
+prep_sad = $(call prep,sad.py) $(if $(SUN_DIR),$(call quote,$(SUN_DIR)),downloads/sun --download)
+ucm_dir = $(call folder,UCM_DIR,Images/ and LandUse_Multilabeled.txt)
+
+sad-carve sad-paper: SET := sad
+nsad-carve: SET := nsad
+ucm-carve ucm-paper: SET := ucm
+sad-carve sad-paper nsad-carve: NET ?= alexnet
+ucm-carve ucm-paper: NET ?= alexnet-mini
 
 define train_and_evaluate
-	$(CARVE) train $(data) --out $(run) --net $(call quote,$(NET)) --method $(METHOD) --engine $(ENGINE) \
-	  $(if $(SEED),--seed $(SEED)) $(if $(WEIGHTS),--weights $(call quote,$(WEIGHTS))) $(ARGS)
-	$(CARVE) eval $(run) --engine $(ENGINE)
+	$(CARVE) train $(data) --out $(call run,$(run_name)) --method $(METHOD) $(training)
+	$(CARVE) eval $(call run,$(run_name)) --engine $(ENGINE)
 endef
 
-## make sad-carve    the paper's SUN experiment; downloads SUN unless SUN_DIR= names it
-sad-carve: SET := sad
-sad-carve: NET ?= alexnet
-sad-carve: setup
-	$(BIN)/python data_prep/sad.py $(if $(SUN_DIR),$(call quote,$(SUN_DIR)),downloads/sun --download) $(prep_options)
-	$(train_and_evaluate)
-
-## make ucm-carve    the same on UC Merced with alexnet-mini; needs UCM_DIR=
-ucm-carve: SET := ucm
-ucm-carve: NET ?= alexnet-mini
-ucm-carve: setup
-	$(if $(UCM_DIR),,$(error Name the folder with Images/ and LandUse_Multilabeled.txt: make ucm-carve UCM_DIR=...))
-	$(BIN)/python data_prep/ucmerced.py $(call quote,$(UCM_DIR)) $(prep_options)
-	$(train_and_evaluate)
+# Takes more options for both commands.
+define compare_and_report
+	$(CARVE) compare $(data) --out $(call run,paper) $1 $(training)
+	$(CARVE) report $(call run,paper) $1 --engine $(ENGINE)
+endef
 
 ##
-## The last two take NET= METHOD= SEED= ENGINE= WEIGHTS= DATA= RUN=,
-## ARGS= for `carve train` and PREP_ARGS= for the data script.
+## make sad-carve       the paper's SUN experiment; downloads SUN unless SUN_DIR= names it
+sad-carve: setup
+	$(prep_sad)
+	$(train_and_evaluate)
+
+## make nsad-carve      the same on CAMIT-NSAD; needs NSAD_DIR=
+nsad-carve: setup
+	$(call prep,nsad.py) $(call folder,NSAD_DIR,the train and val and test images)
+	$(train_and_evaluate)
+
+## make ucm-carve       the same on UC Merced with alexnet-mini; needs UCM_DIR=
+ucm-carve: setup
+	$(call prep,ucmerced.py) $(ucm_dir)
+	$(train_and_evaluate)
+
+## make sad-paper       the paper's whole table on SUN, with three seeds, and its report
+sad-paper: setup
+	$(prep_sad)
+	$(call compare_and_report)
+
+## make ucm-paper       the same on UC Merced, with the all-labels ceiling
+ucm-paper: setup
+	$(call prep,ucmerced.py) $(ucm_dir) --truth $(data)-truth.csv
+	$(call compare_and_report,--truth $(data)-truth.csv)
+
+##   These five take NET= SEED= ENGINE= WEIGHTS= DATA= RUN=, the first three METHOD=,
+##   and ARGS= for `carve train` or `carve compare`, and PREP_ARGS= for the data script.
+##
+## make clef-annotate   the second paper, on ImageCLEF 2014's collection; needs CLEF_DIR=
+clef-annotate: setup
+	$(BIN)/python data_prep/webupv.py $(call folder,CLEF_DIR,the WEBUPV files) \
+	  --out $(call quote,$(or $(RUN),runs/clef-annotate)) --engine $(ENGINE) $(ARGS)
+
+## make ucm-annotate    the same on UC Merced's captions; needs UCM_DIR=
+ucm-annotate: setup
+	$(BIN)/python data_prep/ucm_annotate.py $(ucm_dir) \
+	  --out $(call quote,$(or $(RUN),runs/ucm-annotate)) --engine $(ENGINE) $(ARGS)

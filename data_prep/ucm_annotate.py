@@ -10,9 +10,9 @@ import sys
 from collections.abc import Iterator
 from dataclasses import astuple
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
+import ucmerced
 
 from carving.annotate.concepts import Concept, read_concepts
 from carving.annotate.evaluation import BASELINE, logits_of, measure_baseline, measure_rules
@@ -28,11 +28,6 @@ from carving.cli.console import print_table, run_reporting_errors
 from carving.data.examples import Example
 from carving.errors import CarveError
 from carving.files import file_digest, locked
-
-if TYPE_CHECKING or __package__:
-    from data_prep import ucmerced
-else:  # run as a script
-    import ucmerced
 
 CONCEPTS = Path(__file__).with_name("ucm_concepts.txt")
 NEW_CONCEPTS = 5

@@ -16,10 +16,12 @@ from carving.data.examples import Example
 from carving.data.images import find_images
 from carving.data.tables import read_entries
 from carving.errors import CarveError
+from carving.files import write_csv
 
 TABLE = "LandUse_Multilabeled.txt"
 IMAGES = 2100
 TRAIN_END, VAL_END = 1350, 1500
+FOLDS = 3
 
 
 def find(ucm_dir: Path, name: str) -> Path:
@@ -51,13 +53,39 @@ def split(complete: list[Example]) -> dict[str, list[Example]]:
     return {"train": weak[:TRAIN_END], "val": weak[TRAIN_END:], "test": shuffled[VAL_END:]}
 
 
+def fold(complete: list[Example], number: int) -> dict[str, list[Example]]:
+    """For choosing a method without the test images: a part of train and val takes their place."""
+    benchmark = split(complete)
+    weak, every_label = benchmark["train"] + benchmark["val"], {one.image: one for one in complete}
+    rest = [one for row, one in enumerate(weak) if row % FOLDS != number]
+    held_out = [every_label[one.image] for one in weak[number::FOLDS]]
+    return {"train": rest[: -len(rest) // 10], "val": rest[-len(rest) // 10 :], "test": held_out}
+
+
+def write_truth(complete: list[Example], path: Path) -> None:
+    """Every label of the train and val images, for --truth."""
+    test = {one.image for one in split(complete)["test"]}
+    rows = [(one.image.absolute(), ";".join(one.labels)) for one in complete if one.image not in test]
+    write_csv(path, [("image", "labels"), *rows])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ucm_dir", type=Path, metavar="UCM_DIR")
+    parser.add_argument("--fold", type=int, choices=range(FOLDS), help="cross-validate inside train and val")
+    parser.add_argument("--truth", type=Path, metavar="FILE", help="write the hidden labels there")
     add_output_arguments(parser)
     arguments = parser.parse_args()
     command = [sys.executable, str(Path(__file__).absolute()), str(arguments.ucm_dir.absolute())]
-    prepare_and_report(split(read_ucmerced(arguments.ucm_dir)), arguments, command)
+    complete = read_ucmerced(arguments.ucm_dir)
+    if arguments.fold is None:
+        prepare_and_report(split(complete), arguments, command)
+    else:
+        prepare_and_report(
+            fold(complete, arguments.fold), arguments, [*command, "--fold", str(arguments.fold)]
+        )
+    if arguments.truth:
+        write_truth(complete, arguments.truth)
 
 
 if __name__ == "__main__":

@@ -49,6 +49,11 @@ def read_csv(path):
         return list(csv.DictReader(file))
 
 
+def contents(folder):
+    files = [path for path in folder.rglob("*") if path.is_file() and path.name != ".lock"]
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
+
+
 def read_weights(path):
     """All parameters of a caffemodel, as one vector."""
     net = NetParameter.FromString(path.read_bytes())

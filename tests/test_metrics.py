@@ -2,7 +2,7 @@ from itertools import permutations
 
 import numpy as np
 import pytest
-from sklearn.metrics import average_precision_score, precision_score, recall_score
+from sklearn.metrics import average_precision_score, f1_score, precision_score, recall_score
 
 from carving.metrics import mean_label_rank, score
 
@@ -64,3 +64,13 @@ def test_a_tied_label_gets_the_worst_rank():
     given = np.array([[1, 0, 0], [0, 1, 0]], bool)
     assert mean_label_rank(np.array([[0.9, 0.1, 0.5], [0.9, 0.5, 0.1]]), given) == 1.5
     assert mean_label_rank(np.ones((2, 3)), given) == 3
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_f1_is_scikit_learns(seed):
+    rng = np.random.default_rng(seed)
+    truth, said = rng.random((2, 40, 6)) < 0.4
+    truth[:, 0] |= ~truth.any(axis=1)
+    found = score(rng.random(truth.shape), truth, list("abcdef"), said)
+    expected = [f1_score(truth, said, average=average) for average in ("samples", "micro", "macro")]
+    assert [found.f1, found.pooled_f1, found.attribute_f1] == pytest.approx(expected)

@@ -18,9 +18,10 @@ from carving.annotate.texts import read_texts
 from carving.annotate.thresholds import DEFAULT_RULE, NORMALISATIONS, RULES
 from carving.annotate.training import AnnotatorOptions, check_request, train_annotator
 from carving.cli.console import print_table
-from carving.cli.options import add_engine_option, open_scoring_engine
+from carving.cli.options import add_engine_option
 from carving.cli.prep import add_output_arguments, prepare_and_report
 from carving.data.sources import read_source
+from carving.engines import open_scoring_engine
 from carving.errors import CarveError, counted
 from carving.files import locked, to_json, write_csv
 from carving.models.backbones import DEFAULT_BACKBONE, Backbone, needs_engine, open_backbone
@@ -238,7 +239,7 @@ def chosen_backbone(arguments: argparse.Namespace) -> Iterator[Backbone]:
         raise CarveError(
             f"--{next(iter(given))} is for a Caffe net, which needs --deploy and --weights, not --backbone."
         )
-    with open_scoring_engine(arguments) as engine:
+    with open_scoring_engine(arguments.engine) as engine:
         backbone = CaffeBackbone(engine, **given)
         mean = f"the mean {arguments.mean}" if arguments.mean else "no --mean"
         log.info(
@@ -250,7 +251,7 @@ def chosen_backbone(arguments: argparse.Namespace) -> Iterator[Backbone]:
 @contextmanager
 def saved_backbone(annotator: AnnotatorFolder, arguments: argparse.Namespace) -> Iterator[Backbone]:
     if needs_engine(annotator.path / BACKBONE):
-        with open_scoring_engine(arguments) as engine:
+        with open_scoring_engine(arguments.engine) as engine:
             yield annotator.backbone(engine)
     else:
         yield annotator.backbone(None)

@@ -17,6 +17,9 @@ LIBRARIES = {  # module: distribution
     "google.protobuf": "protobuf",
     "cv2": "opencv-python-headless",
     "PIL": "pillow",
+    "scipy": "scipy",
+    "skimage": "scikit-image",
+    "matplotlib": "matplotlib",
 }
 
 
@@ -30,6 +33,7 @@ def run(arguments: argparse.Namespace) -> None:
         name for name, check in (("libraries", _libraries), ("nets", _nets)) if not _passes(name, check)
     ]
     has_caffe, has_torch = _passes("Caffe", _caffe), _passes("torch", _torch)
+    _passes("pretrained nets (optional)", _pretrained)
     if not has_caffe and (os.environ.get("CAFFE_PYTHON") or not has_torch):  # one engine is enough
         broken.append("Caffe" if has_torch else "an engine")
     if broken or not _passes("--engine auto", _auto):
@@ -85,6 +89,13 @@ def _torch() -> str:
         card = cards.find_card()
         advice = cards.advice(card) if card else "No NVIDIA card or driver was found."
         return f"{engine.description}\n         No GPU: {cause}. {advice}"
+
+
+def _pretrained() -> str:
+    from carving.models.backbones import import_timm
+    from carving.models.backbones.cache import cache_folder
+
+    return f"timm {import_timm().__version__}; features are cached in {cache_folder()}"
 
 
 def _auto() -> str:

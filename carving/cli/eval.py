@@ -8,8 +8,9 @@ from dataclasses import asdict
 from pathlib import Path
 
 from carving.cli.console import print_table
-from carving.cli.options import add_engine_option, add_released_options, open_scoring_engine, released_files
+from carving.cli.options import add_engine_option, add_released_options, released_files
 from carving.data.folder import DataFolder
+from carving.engines import open_scoring_engine
 from carving.files import to_json
 from carving.metrics import Scores
 from carving.models.evaluation import evaluate, split_to_score
@@ -41,7 +42,7 @@ def run(arguments: argparse.Namespace) -> None:
         if not trained.finished:
             log.warning("%s is unfinished: it is at epoch %d.", trained.path, trained.record.stages[-1].epoch)
     split = split_to_score(data, arguments.split)
-    with open_scoring_engine(arguments) as engine:
+    with open_scoring_engine(arguments.engine) as engine:
         tagger = released_tagger(released, engine, data) if released else trained.tagger(engine)
         scores = evaluate(tagger, data, split)
     if arguments.json:

@@ -9,9 +9,10 @@ import numpy as np
 
 from carving.arrays import Floats, Labels
 from carving.cli.console import print_table
-from carving.cli.options import add_engine_option, open_scoring_engine
+from carving.cli.options import add_engine_option
 from carving.data.folder import SOURCES, DataFolder
 from carving.data.truth import read_truth
+from carving.engines import open_scoring_engine
 from carving.errors import CarveError, counted
 from carving.training import missing
 from carving.training.recovery import recovery
@@ -45,7 +46,7 @@ def run(arguments: argparse.Namespace) -> None:
         _apply(arguments.apply, data, arguments.csv)
         return
     truth = read_truth(arguments.truth, data) if arguments.truth else None
-    with open_scoring_engine(arguments) as engine:
+    with open_scoring_engine(arguments.engine) as engine:
         scores = missing.missing_label_scores(trained, data, engine)
     found = list(missing.suggestions(scores, data, arguments.top or (WRITTEN if arguments.csv else PRINTED)))
     if arguments.csv:

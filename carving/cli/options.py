@@ -1,29 +1,18 @@
 """Options that several commands have."""
 
 import argparse
-import logging
 from dataclasses import fields
 from pathlib import Path
 
-from carving.engines import ENGINE_NAMES, open_engine
-from carving.engines.base import Engine
+from carving.engines import ENGINE_NAMES
 from carving.errors import CarveError
 from carving.models.released import ReleasedFiles
-
-log = logging.getLogger(__name__)
 
 
 def add_engine_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--engine", choices=ENGINE_NAMES, default="auto", help="what runs the net (default: auto)"
     )
-
-
-def open_scoring_engine(arguments: argparse.Namespace) -> Engine:
-    """In float32, so that a model's scores are the same on every engine and device."""
-    engine = open_engine(arguments.engine, "float32")
-    log.info("Scoring with %s.", engine.description)
-    return engine
 
 
 def add_released_options(parser: argparse.ArgumentParser) -> None:

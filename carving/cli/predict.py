@@ -5,20 +5,10 @@ import argparse
 from itertools import chain
 from pathlib import Path
 
-import numpy as np
-
-from carving.annotate import is_annotator, open_annotator
-from carving.arrays import Floats
-from carving.cli.options import add_engine_option, add_released_options, open_scoring_engine, released_files
-from carving.data.images import find_images
-from carving.engines.base import Engine
+from carving import api
+from carving.cli.options import add_engine_option, add_released_options, released_files
 from carving.errors import CarveError, counted, indented
 from carving.files import write_csv
-from carving.models.released import ReleasedFiles, released_tagger
-from carving.models.tagger import Tagger
-from carving.training.run_folder import RunFolder
-
-SHOWN = 5  # of a model without thresholds
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,56 +23,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    model = released_files(arguments) or arguments.paths.pop(0)
-    if isinstance(model, Path) and not is_annotator(model):
-        model = RunFolder.open(model)
-    paths = _image_files(arguments.paths)
+    released = released_files(arguments)
     for table in (arguments.csv, arguments.tags):
         if table and table.is_dir():
             raise CarveError(f"{table} is a folder. Name a file, such as {table}/scores.csv.")
-    if arguments.tags and isinstance(model, ReleasedFiles):
+    if arguments.tags and released:
         raise CarveError("A released model has no thresholds, so it gives no yes or no. Use --csv.")
-    with open_scoring_engine(arguments) as engine:
-        tagger = open_tagger(model, engine)
-        read, scores, errors = tagger.score_files(paths)
-    if read:
-        _show(arguments, tagger, read, scores)
-    if errors:
-        raise CarveError(f"{counted(len(errors), 'image')} cannot be read or scored:\n{indented(errors)}")
+    found = api.predict(released or arguments.paths.pop(0), arguments.paths, engine=arguments.engine)
+    if found.images and (arguments.csv or arguments.tags):
+        _write(found, arguments.csv, arguments.tags)
+    else:
+        for image, tags in found.tags().items():
+            print(
+                f"{image}: " + (", ".join(f"{name} {score:.2f}" for name, score in tags.items()) or "(none)")
+            )
+    if found.unreadable:
+        count = counted(len(found.unreadable), "image")
+        raise CarveError(f"{count} cannot be read or scored:\n{indented(found.unreadable)}")
 
 
-def open_tagger(model: RunFolder | ReleasedFiles | Path, engine: Engine) -> Tagger:
-    if isinstance(model, Path):
-        return open_annotator(model, engine)
-    return model.tagger(engine) if isinstance(model, RunFolder) else released_tagger(model, engine)
-
-
-def _show(arguments: argparse.Namespace, tagger: Tagger, paths: list[Path], scores: Floats) -> None:
-    decisions = tagger.decide(scores)
-    for table, kind, values in (
-        (arguments.csv, "scores", scores),
-        (arguments.tags, "tags", None if decisions is None else decisions.astype(int)),
-    ):
+def _write(found: api.Predictions, scores: Path | None, tags: Path | None) -> None:
+    marks = None if found.decisions is None else found.decisions.astype(int)
+    for table, kind, values in ((scores, "scores", found.scores), (tags, "tags", marks)):
         if table and values is not None:
             # In a table, a relative path starts at the table.
-            rows = ((path.absolute(), *row) for path, row in zip(paths, values, strict=True))
-            write_csv(table, chain([("image", *tagger.attributes)], rows))
-            print(f"Wrote the {kind} of {counted(len(paths), 'image')} to {table}")
-    if arguments.csv or arguments.tags:
-        return
-    for number, (path, row) in enumerate(zip(paths, scores, strict=True)):
-        order = np.argsort(-row, kind="stable")
-        said = order[:SHOWN] if decisions is None else order[decisions[number, order]]
-        print(f"{path}: " + (", ".join(f"{tagger.attributes[c]} {row[c]:.2f}" for c in said) or "(none)"))
-
-
-def _image_files(named: list[Path]) -> list[Path]:
-    if not named:
-        raise CarveError("Name the images to score, after the run folder.")
-    paths = []
-    for path in named:
-        found = find_images(path) if path.is_dir() else [path]
-        if not found:
-            raise CarveError(f"{path} holds no images. Name image files, or a folder that has some.")
-        paths += found
-    return list(dict.fromkeys(paths))
+            rows = ((path.absolute(), *row) for path, row in zip(found.images, values, strict=True))
+            write_csv(table, chain([("image", *found.attributes)], rows))
+            print(f"Wrote the {kind} of {counted(len(found.images), 'image')} to {table}")

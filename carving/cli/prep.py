@@ -7,12 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from carving.cli.console import print_table
-from carving.data.examples import Example, name_key
+from carving.data.examples import Example
 from carving.data.folder import DataFolder
 from carving.data.prep import PrepOptions, prepare
-from carving.data.sources import read_source
-from carving.data.tables import read_names
-from carving.errors import counted
+from carving.data.prep_sources import prepare_sources
 from carving.training.net_folder import NetFolder
 
 log = logging.getLogger(__name__)
@@ -28,14 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--root", type=Path, help="where the tables' paths start (default: at each table)")
     parser.add_argument("--labels", type=Path, help="names for class numbers 0, 1, ..., one per line")
-    parser.add_argument("--seed", type=seed, default=0, help="for the shuffle and the held-out images")
+    parser.add_argument("--seed", type=int, default=0, help="for the shuffle and the held-out images")
     add_output_arguments(parser)
-
-
-def seed(text: str) -> int:
-    if int(text) < 0:
-        raise argparse.ArgumentTypeError("choose 0 or more")
-    return int(text)
 
 
 def add_output_arguments(parser: argparse.ArgumentParser) -> None:
@@ -48,45 +40,22 @@ def add_output_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    names = read_names(arguments.labels) if arguments.labels else None
-    examples = {
-        split: read_source(source, arguments.root, names)
-        for split in ("train", "val", "test")
-        if (source := getattr(arguments, split))
-    }
-    if names:
-        _warn_of_unused(names, arguments.labels, examples)
-    command = ["carve", "prep", str(arguments.train.absolute())]
-    for option in ("val", "test", "root", "labels"):
-        if path := getattr(arguments, option):
-            command += [f"--{option}", str(path.absolute())]
-    if arguments.seed:
-        command += ["--seed", str(arguments.seed)]
-    prepare_and_report(examples, arguments, command, arguments.seed)
-
-
-def _warn_of_unused(names: list[str], path: Path, examples: dict[str, list[Example]]) -> None:
-    """A title above the names, or classes that count from 1, would shift every name without an error."""
-    used = {name_key(label) for split in examples.values() for example in split for label in example.labels}
-    if unused := [name for name in names if name_key(name) not in used]:
-        log.warning(
-            "No image has %s of %s, such as %r. Check that its first line, %r, names class 0.",
-            counted(len(unused), "name"),
-            path,
-            unused[0],
-            names[0],
-        )
+    sources = {split: path for split in ("train", "val", "test") if (path := getattr(arguments, split))}
+    options = _options(arguments, arguments.seed)
+    print_counts(prepare_sources(sources, arguments.out, options, arguments.root, arguments.labels))
 
 
 def prepare_and_report(
-    examples: dict[str, list[Example]], arguments: argparse.Namespace, command: Sequence[str], seed: int = 0
+    examples: dict[str, list[Example]], arguments: argparse.Namespace, command: Sequence[str]
 ) -> DataFolder:
-    size = NetFolder(arguments.net).image_size if arguments.net else arguments.size
-    if arguments.skip_unreadable:
-        command = [*command, "--skip-unreadable"]
-    data = prepare(examples, arguments.out, PrepOptions(size, seed, arguments.skip_unreadable), command)
+    data = prepare(examples, arguments.out, _options(arguments), command)
     print_counts(data)
     return data
+
+
+def _options(arguments: argparse.Namespace, seed: int = 0) -> PrepOptions:
+    size = NetFolder(arguments.net).image_size if arguments.net else arguments.size
+    return PrepOptions(size, seed, arguments.skip_unreadable)
 
 
 def print_counts(data: DataFolder) -> None:

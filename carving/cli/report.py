@@ -1,5 +1,5 @@
-"""Write one self-contained HTML page about a run, a comparison or an annotator, and each of its figures as PDF
-and PNG."""
+"""Write one self-contained HTML page about a run, a comparison or an annotator, and each of its figures
+as PDF and PNG."""
 
 import argparse
 from pathlib import Path

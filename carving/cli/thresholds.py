@@ -4,7 +4,8 @@ that it found from its val labels. Use images that it was not trained on, and ke
 import argparse
 from pathlib import Path
 
-from carving.cli.options import add_engine_option, open_scoring_engine
+from carving.cli.options import add_engine_option
+from carving.engines import open_scoring_engine
 from carving.training.calibration import fit_thresholds
 from carving.training.run_folder import THRESHOLDS, RunFolder
 
@@ -19,6 +20,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     trained = RunFolder.open(arguments.run)
-    with open_scoring_engine(arguments) as engine:
+    with open_scoring_engine(arguments.engine) as engine:
         images = fit_thresholds(trained, arguments.labelled, engine)
     print(f"Wrote {trained.path / THRESHOLDS}, from {images} images. `predict` and `eval` now use it.")

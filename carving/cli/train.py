@@ -2,16 +2,14 @@
 The method and the schedule come with the net: for alexnet, carve with 500, 60 and 5 epochs."""
 
 import argparse
-from dataclasses import fields
+from dataclasses import asdict, fields
 from pathlib import Path
 
+from carving import api
 from carving.cli.options import add_engine_option
-from carving.data.folder import DataFolder
 from carving.engines import PRECISIONS
 from carving.methods import METHODS
-from carving.training.driver import run_job
-from carving.training.engine_choice import open_training_engine
-from carving.training.job import Job
+from carving.training.run_folder import RunFolder
 from carving.training.settings import TrainOptions
 
 
@@ -66,8 +64,10 @@ def training_options(arguments: argparse.Namespace) -> TrainOptions:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    job = Job(DataFolder(arguments.data), arguments.out, training_options(arguments))
-    with open_training_engine([job.settings.method], arguments.engine, arguments.precision) as engine:
-        trained = run_job(job, engine)
+    options = asdict(training_options(arguments))
+    api.train(
+        arguments.data, arguments.out, engine=arguments.engine, precision=arguments.precision, **options
+    )
+    trained = RunFolder.open(arguments.out)
     best = trained.best_stage()
     print(f"Best on val: epoch {best.epoch}, mean rank {best.val_rank:.2f}: {trained.snapshot(best).weights}")

@@ -12,7 +12,7 @@ from carving.compare.results import FORMAT_VERSION, MANIFEST, Comparison, Trial,
 from carving.compare.rows import BASELINE, FINETUNE, FINETUNE_NET, Plan, folder_name, plan_rows
 from carving.compare.warm_up import share_warm_up
 from carving.data.folder import DataFolder
-from carving.engines import open_engine
+from carving.engines import open_scoring_engine
 from carving.engines.base import Engine
 from carving.files import check_is_ours, locked, partial_name
 from carving.metrics import Scores
@@ -56,7 +56,7 @@ def compare(
             runs = _train(jobs, out, engine)
 
         trials: dict[str, list[Trial]] = {name: [] for name in rows}
-        with open_engine(engine_name, "float32") as engine:  # as `carve eval` does
+        with open_scoring_engine(engine_name) as engine:
             for name in rows:
                 for seed in seeds:
                     run = runs.get((name, seed))

@@ -195,3 +195,16 @@ def image_file_digest(path: Path) -> str:
         return file_digest(path)
     except OSError as error:
         raise UnreadableImageError(path, str(error.strerror)) from None
+
+
+def image_files(named: list[Path]) -> list[Path]:
+    """The named files, and the images in the named folders, each once."""
+    if not named:
+        raise CarveError("Name the images to score, after the run folder.")
+    paths = []
+    for path in named:
+        found = find_images(path) if path.is_dir() else [path]
+        if not found:
+            raise CarveError(f"{path} holds no images. Name image files, or a folder that has some.")
+        paths += found
+    return list(dict.fromkeys(paths))

@@ -55,6 +55,8 @@ def prepare(
     """
     if not 1 <= options.size <= MAX_SIZE:
         raise CarveError(f"--size is {options.size}. Choose 1 to {MAX_SIZE} pixels.")
+    if options.seed < 0:
+        raise CarveError(f"--seed is {options.seed}. Choose 0 or more.")
     check_claimable(out)
     attributes = _attribute_names(examples)
     _check_amount(sum(map(len, examples.values())), len(attributes))
@@ -78,8 +80,9 @@ def prepare(
             problems.warn()  # also before an error, of which they are the likely cause
         problems.refuse_any()
         problems.write(out / UNREADABLE)
+        again = [*command, "--skip-unreadable"] if options.skip_unreadable else list(command)
         record = DataRecord(
-            folder.FORMAT_VERSION, options.size, attributes, writer.finish(), list(command), inputs_digest
+            folder.FORMAT_VERSION, options.size, attributes, writer.finish(), again, inputs_digest
         )
         write_text(out / folder.MANIFEST, to_json(record))
     return DataFolder(out)

@@ -1,5 +1,6 @@
 """What runs a Caffe net. Code above this package sees only `Engine`."""
 
+import logging
 import os
 from importlib.util import find_spec
 
@@ -9,6 +10,8 @@ from carving.engines.caffe.interpreter import CaffeMissingError
 from carving.engines.cards import find_card
 from carving.errors import CarveError
 
+log = logging.getLogger(__name__)
+
 ENGINE_NAMES = ("auto", "caffe", "torch")
 PRECISIONS = ("auto", "float32", "bfloat16")
 NO_TORCH = "PyTorch is not installed. Run `make setup`, or `pip install '.[torch]'` in the project's folder."
@@ -16,6 +19,11 @@ NO_TORCH = "PyTorch is not installed. Run `make setup`, or `pip install '.[torch
 
 def open_engine(name: str = "auto", precision: str = "auto") -> Engine:
     """`auto` takes a GPU before a CPU and, on the same kind of device, Caffe before torch."""
+    if name not in ENGINE_NAMES or precision not in PRECISIONS:
+        raise CarveError(
+            f"The engine {name!r} or the precision {precision!r} is unknown. "
+            f"Choose from {', '.join(ENGINE_NAMES)}, and from {', '.join(PRECISIONS)}."
+        )
     if precision == "bfloat16" and name == "caffe":
         raise CarveError("Caffe computes in float32 only. Use --engine torch for bfloat16.")
     if name == "torch" or precision == "bfloat16":
@@ -34,6 +42,13 @@ def open_engine(name: str = "auto", precision: str = "auto") -> Engine:
         return caffe or CaffeEngine()
     except CaffeMissingError:
         return _open_torch(precision)
+
+
+def open_scoring_engine(name: str = "auto") -> Engine:
+    """In float32, so that a model's scores are the same on every engine and device."""
+    engine = open_engine(name, "float32")
+    log.info("Scoring with %s.", engine.description)
+    return engine
 
 
 def _torch_has_gpu() -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from carving.annotate import is_annotator
 from carving.compare import results
-from carving.engines import open_engine
+from carving.engines import open_scoring_engine
 from carving.engines.base import Engine
 from carving.errors import CarveError
 from carving.report.annotator import annotator_page
@@ -43,8 +43,7 @@ def write_report(
     check_report_folder(out)  # before the slow part
     with ExitStack() as opened:
         if isinstance(engine, str):
-            engine = opened.enter_context(open_engine(engine, "float32"))  # as `carve eval` scores
-            log.info("Scoring with %s.", engine.description)
+            engine = opened.enter_context(open_scoring_engine(engine))
         page = make_page(folder, Inputs(engine, Path(data) if data else None, Path(truth) if truth else None))
     for notice in page.notices:
         log.warning("%s", notice)

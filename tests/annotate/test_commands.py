@@ -12,7 +12,7 @@ from carving.data.folder import DataFolder
 from carving.errors import CarveError
 from carving.files import locked
 from tests.annotate.collection import CONCEPTS, train_words
-from tests.support import ROOT, read_csv
+from tests.support import ROOT, contents, read_csv
 
 FIXTURE = ROOT / "tests/fixtures/annotator-v1"
 # Runs `carve`, which kills itself just before its n-th rename: the last moment at which a file is unfinished.
@@ -31,10 +31,6 @@ status = main(sys.argv[2:])
 assert "torch" not in sys.modules
 sys.exit(status)
 """
-
-
-def contents(folder):
-    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def test_a_moved_annotator_predicts_alone_what_eval_scores(annotator, collection, carve, engine, tmp_path):

@@ -1,7 +1,7 @@
 import shutil
+from pathlib import Path
 
 from carving.report.annotator import annotator_page
-from carving.report.page import write_page
 
 
 def test_the_page_has_the_papers_figures_and_evals_scores(annotator, collection, carve, tmp_path):
@@ -13,6 +13,8 @@ def test_the_page_has_the_papers_figures_and_evals_scores(annotator, collection,
     (results,) = page.sections[0].blocks
     shown = [[name.text, *(f"{cell.value:.3f}" for cell in cells)] for name, *cells in results.rows]
     assert shown == [line.split() for line in printed]
-    assert "sunrise/sunset" in write_page(tmp_path / "report", page).read_text()
+    assert (
+        "sunrise/sunset" in Path(carve("report", copy, "--out", tmp_path / "report").out.strip()).read_text()
+    )
     figures = {path.stem for path in (tmp_path / "report/figures").glob("*.pdf")}
     assert figures >= {"threshold-sweep", "precision-recall-run1", "precision-recall-run2"}

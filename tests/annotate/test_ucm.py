@@ -1,6 +1,7 @@
+import ucm_annotate
+
 from carving.annotate.concepts import read_concepts
 from carving.annotate.samples import samples_of
-from data_prep import ucm_annotate
 from tests.support import read_csv
 
 

@@ -15,7 +15,7 @@ from carving.data.folder import DataFolder
 from carving.data.images import load_image
 from carving.data.sources import read_source
 from carving.errors import CarveError
-from tests.support import ROOT, TINY_SIZE, noise_image, read_csv
+from tests.support import ROOT, TINY_SIZE, contents, noise_image, read_csv
 
 
 @pytest.fixture
@@ -221,11 +221,6 @@ for step in itertools.count():
     if os.wait()[1] != signal.SIGKILL:
         break
 """
-
-
-def contents(folder):
-    files = [path for path in folder.rglob("*") if path.is_file() and path.name != ".lock"]
-    return {path.relative_to(folder): path.read_bytes() for path in files}
 
 
 def test_a_prep_killed_at_any_step_finishes_on_the_next_run(prep, photos, tmp_path):

@@ -4,11 +4,11 @@ import shutil
 import subprocess
 import sys
 
+import nsad
 import pytest
 
 from carving.data.folder import DataFolder
 from carving.errors import CarveError
-from data_prep import nsad
 from tests.support import ROOT, noise_image
 
 PAIRS = [("beaches", "dark"), ("beaches", "sunset"), ("skyscapes", "dark")]

@@ -7,13 +7,13 @@ from collections import Counter
 
 import numpy as np
 import pytest
+import sad
 import scipy.io
 from PIL import Image
 
 from carving.data.folder import DataFolder
 from carving.data.tables import read_names
 from carving.errors import CarveError
-from data_prep import sad
 from tests.support import ROOT, TINY_NET
 
 

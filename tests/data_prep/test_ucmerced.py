@@ -1,12 +1,13 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+import ucmerced
 from PIL import Image
 
 from carving.data.folder import DataFolder
 from carving.errors import CarveError
-from data_prep import ucmerced
 from tests.support import ROOT, read_csv
 
 
@@ -35,3 +36,20 @@ def test_the_published_layout_with_its_tiffs_and_its_duplicate(real_data, tmp_pa
 def test_a_folder_without_the_table(tmp_path):
     with pytest.raises(CarveError, match="has no LandUse_Multilabeled"):
         ucmerced.read_ucmerced(tmp_path)
+
+
+def test_the_folds_and_the_truth_leave_the_test_images_out(real_data, tmp_path):
+    complete = ucmerced.read_ucmerced(real_data / "ucmerced")
+    stored = real_data / "ucmerced/split"
+    hidden = {
+        (stored / row["image"]).resolve(): row["labels"]
+        for name in ("train", "val")
+        for row in read_csv(stored / f"{name}_all_labels.csv")
+    }
+    ucmerced.write_truth(complete, tmp_path / "truth.csv")
+    assert {Path(row["image"]): row["labels"] for row in read_csv(tmp_path / "truth.csv")} == hidden
+    folds = [ucmerced.fold(complete, number) for number in range(ucmerced.FOLDS)]
+    assert {one.image: ";".join(one.labels) for fold in folds for one in fold["test"]} == hidden
+    for fold in folds:
+        assert sorted(one.image for split in fold.values() for one in split) == sorted(hidden)
+        assert {len(one.labels) for one in fold["train"] + fold["val"]} == {1}

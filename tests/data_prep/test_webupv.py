@@ -2,10 +2,10 @@ import json
 
 import numpy as np
 import pytest
+import webupv
 from sklearn.metrics import f1_score
 
 from carving.errors import CarveError
-from data_prep import webupv
 from tests.annotate.collection import BACKBONE, write_collection
 
 

@@ -1,5 +1,6 @@
 import ast
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -67,3 +68,18 @@ def test_running_out_of_memory_is_explained():
         "(try a smaller batch_size)."
     )
     assert "want of memory" in explain_exit("", -9)
+
+
+def test_a_python_layer_runs_only_when_it_is_trusted(carve, carved, scenes, monkeypatch, tmp_path):
+    run = shutil.copytree(carved.path, tmp_path / "run")
+    (tmp_path / "guest.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')\n")
+    with (run / "deploy.prototxt").open("a") as deploy:
+        deploy.write('layer { name: "x" type: "Python" python_param { module: "guest" layer: "L" } }')
+    monkeypatch.setenv("CAFFE_PYTHON", str(find_interpreter().path))
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    words = "predict", run, scenes["test"].with_suffix("")
+    assert "'Python'" in carve(*words, "--engine", "torch", status=1).err
+    assert "CARVING_TRUST_LAYERS=1" in carve(*words, "--engine", "caffe", status=1).err
+    assert not (tmp_path / "ran").exists()
+    monkeypatch.setenv("CARVING_TRUST_LAYERS", "1")
+    assert "CARVING_TRUST_LAYERS" not in carve(*words, "--engine", "caffe", status=1).err

@@ -2,10 +2,7 @@ import pytest
 
 from carving.errors import CarveError
 from carving.report.folder import replace_report
-
-
-def contents(folder):
-    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+from tests.support import contents
 
 
 def test_a_new_report_replaces_only_the_old_ones_files(tmp_path):

@@ -1,0 +1,32 @@
+import numpy as np
+import pytest
+from sklearn.metrics import f1_score
+
+from carving.methods.thresholds import decide, labelled_thresholds, weak_thresholds
+
+
+def squeezed_scores(rng, attributes, per_image):
+    """As a net gives them that saw one label of each image: a true attribute scores near 1 / K."""
+    truth = rng.random((2000, attributes)) < (per_image - 1) / (attributes - 1)
+    truth[np.arange(2000), rng.integers(0, attributes, 2000)] = True
+    given = np.eye(attributes, dtype=bool)[(truth * rng.random(truth.shape)).argmax(axis=1)]
+    scores = truth / truth.sum(axis=1, keepdims=True) * rng.uniform(0.8, 1, truth.shape)
+    return (scores + rng.exponential(0.01, truth.shape)).astype(np.float32), given, truth
+
+
+@pytest.mark.parametrize(("attributes", "per_image"), [(5, 1.2), (17, 3.3), (40, 3.5), (300, 3)])
+def test_one_label_per_image_is_enough_for_good_answers(attributes, per_image):
+    scores, given, truth = squeezed_scores(np.random.default_rng(0), attributes, per_image)
+    weak, labelled = (
+        f1_score(truth[500:], decide(scores[500:], thresholds), average="micro")
+        for thresholds in (
+            weak_thresholds(scores[:500], given[:500]),
+            labelled_thresholds(scores[:500], truth[:500]),
+        )
+    )
+    assert f1_score(truth, scores > 0.5, average="micro") < 0.85 < weak < labelled
+
+
+def test_an_attribute_that_val_lacks_takes_the_others_level():
+    scores = np.array([[0.8, 0.1, 0.0], [0.1, 0.4, 0.0]], np.float32)
+    assert weak_thresholds(scores, np.eye(2, 3, dtype=bool))[2] == pytest.approx(0.3)
