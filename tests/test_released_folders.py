@@ -1,10 +1,12 @@
-"""Data and run folders that a release wrote must open in every later one."""
+"""Folders that a release wrote must open in every later one."""
 
 import json
 import shutil
 
 import pytest
 
+from carving import api
+from carving.compare.results import read_comparison
 from carving.data.folder import DataFolder
 from carving.training.run_folder import RunFolder
 from tests.support import ROOT, TINY_NET, noise_image
@@ -21,16 +23,26 @@ def test_the_data_opens_and_trains(released, train_tiny, tmp_path):
     assert train_tiny(tmp_path / "new", data=data).finished
 
 
-def test_the_run_gives_the_scores_that_it_gave(released, carve, engine_name):
-    then = json.loads((released / "scores.json").read_text())
-    now = json.loads(carve("eval", released / "run", "--json", "--engine", engine_name).out)
-    for key in ("images", "epoch", "precision_at_k", "map"):
+@pytest.mark.parametrize(("run", "scores"), [("run", "scores.json"), ("head", "head-scores.json")])
+def test_a_run_gives_the_scores_that_it_gave(released, carve, engine_name, run, scores):
+    then = json.loads((released / scores).read_text())
+    now = json.loads(carve("eval", released / run, "--json", "--engine", engine_name).out)
+    for key in ("images", "epoch", "precision_at_k", "map", "f1"):
         assert now[key] == pytest.approx(then[key])
 
 
-def test_the_run_predicts_without_its_data(released, carve, tmp_path):
+@pytest.mark.parametrize("run", ["run", "head"])
+def test_a_run_predicts_without_its_data(released, run, tmp_path):
     shutil.rmtree(released / "data")
-    assert carve("predict", released / "run", noise_image(tmp_path / "a.png", 0)).out.count(",") == 4
+    assert api.predict(released / run, noise_image(tmp_path / "a.png", 0)).decisions.shape == (1, 8)
+
+
+def test_the_comparison_goes_on_and_its_report_replaces_an_old_one(released):
+    before = read_comparison(released / "comparison")
+    options = {"methods": ["carve", "frequencies"], "seeds": 2, "net": TINY_NET, "epochs": 6}
+    after = api.compare(released / "data", released / "comparison", **options)
+    assert [row.trials[0].map for row in after.rows] == pytest.approx([row.map.mean for row in before.rows])
+    assert api.report(released / "comparison", released / "report").is_file()
 
 
 def test_the_run_goes_on(released, carve, engine_name):

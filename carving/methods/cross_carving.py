@@ -2,11 +2,12 @@
 
     q[r, m]    the teacher's chance that row r would be given the label m       (teacher.py)
     c[r, m]    the chance of m among the rows that share r's given label
-    e[r, m]    q^0.8 c^0.2, over its mean at the given labels: near 1 for a true attribute, near 0 for others
+    e[r, m]    q^0.8 c^0.2 / sqrt(the row's largest q), over its mean at the given labels
 
     p[r, m]  = 0.95 if row r is labelled m, and otherwise a rising function of e[r, m]
 
-Dividing by the mean undoes the squeeze: an image with K attributes is given each only once in K times.
+An image with K attributes is given each only once in K times. The two divisions undo that squeeze, for the
+row and for the data set, so e is near 1 for a true attribute and near 0 for others.
 """
 
 import numpy as np
@@ -27,7 +28,7 @@ def pseudo_labels(teacher: Teacher, given: Labels) -> Floats:
     pairs = labels.T @ q  # (attributes, attributes)
     pairs += pairs.T
     c = labels @ (pairs / np.maximum(pairs.sum(axis=1, keepdims=True), 1e-12))
-    e = q ** (1 - CO_OCCURRENCE_WEIGHT) * c**CO_OCCURRENCE_WEIGHT
+    e = q ** (1 - CO_OCCURRENCE_WEIGHT) * c**CO_OCCURRENCE_WEIGHT / np.sqrt(q.max(axis=1, keepdims=True))
     e /= e[given].mean()
     floor = expit(-STEEPNESS * MIDPOINT)  # so that no evidence means 0
     p = PRESENT * (expit(STEEPNESS * (e - MIDPOINT)) - floor) / (1 - floor)
