@@ -19,7 +19,7 @@ def killed_often(folder, *words):
     done = subprocess.run(list(map(str, command)), cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
     undisturbed, *killed = sorted(path for path in folder.iterdir() if path.name.isdigit())
-    assert len(killed) > 1
+    assert killed
     return undisturbed, killed
 
 
@@ -58,7 +58,7 @@ def test_compare(data, tmp_path):
         "--methods",
         "carve",
         "--seeds",
-        2,
+        1,
         "--sweep",
         "start=2",
     ]

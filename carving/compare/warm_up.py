@@ -25,19 +25,22 @@ def share_warm_up(jobs: Sequence[Job], folder: Path, engine: Engine) -> None:
         and job.method.loss is SIGMOID
         and not job.method.needs_truth
     ]
+    if len(sharing) < 2 or all(job.out.exists() for job in sharing):
+        return
     shorter: RunFolder | None = None  # a longer warm-up goes on from a shorter one
     for job in sorted(sharing, key=lambda job: job.settings.carve_start):
-        if job.out.exists() or len(sharing) < 2:
-            continue
         start = job.settings.carve_start
         out = folder / f"seed-{job.settings.seed}-epoch-{start}"
+        if job.out.exists() and not out.exists():
+            continue
         if not shorter or shorter.path != out:
             log.info("\nThe shared warm-up of seed %d, to epoch %d", job.settings.seed, start)
             warm_up = Job(job.data, out, replace(jobs[0].options, seed=job.settings.seed, carve_start=start))
             if shorter and not out.exists():
                 _fork(shorter, warm_up)
             shorter = run_job(warm_up, engine, warm_up_only=True)
-        _fork(shorter, job)
+        if not job.out.exists():
+            _fork(shorter, job)
 
 
 def _fork(source: RunFolder, job: Job) -> None:

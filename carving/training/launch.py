@@ -56,6 +56,7 @@ def launch_job(job: Job, engine: Engine) -> Launch:
     previous = RunFolder.open(job.out) if (job.out / run_folder.MANIFEST).exists() else None
     if previous and previous.record.stages:
         _check_same_run(job, previous)
+        previous.prune()  # in case the last command was killed while it did that
         if (record := _without_damage(previous)).stages:
             launch = _resumed(job, record)
             launch.write()

@@ -142,12 +142,17 @@ class RunFolder:
         checksums.update({path.name: file_checksum(path) for path in self.snapshot(stages[-1]).files})
         keep = {path for stage in stages[-2:] for path in self.snapshot(stage).files}
         keep |= {self.snapshot(best).weights for best in map(self._best_of, (stages, stages[:-1])) if best}
-        pruned = {path for stage in stages for path in self.snapshot(stage).files} - keep
-        for path in pruned:
-            checksums.pop(path.name, None)
+        for name in checksums.keys() - {path.name for path in keep}:
+            del checksums[name]
         self.save()
-        for path in pruned:
-            path.unlink(missing_ok=True)
+        self.prune()
+
+    def prune(self) -> None:
+        """Deletes the snapshots of finished stages that run.json no longer lists."""
+        for stage in self.record.stages:
+            for path in self.snapshot(stage).files:
+                if path.name not in self.record.checksums:
+                    path.unlink(missing_ok=True)
 
     def is_whole(self, snapshot_file: Path) -> bool:
         expected = self.record.checksums.get(snapshot_file.name)
@@ -191,6 +196,10 @@ class RunFolder:
         else:
             mean = np.array(steps.mean_values or [0], np.float32).reshape(-1, 1, 1)
         net = read_net(self.path / DEPLOY)
+        if not (net.layer and net.layer[0].input_param.shape and net.layer[-1].top):
+            raise CarveError(
+                f"{self.path / DEPLOY} must begin with its Input layer and end with the scores. Restore it."
+            )
         model = Model(net, self.snapshot(stage).weights, mean, steps.scale)
         return CaffeTagger(
             engine, model, net.layer[-1].top[0], self.record.attributes, (steps.size, steps.size)

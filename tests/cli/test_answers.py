@@ -92,9 +92,14 @@ def test_thresholds_from_fully_labelled_images(trained, carve, tmp_path):
     labelled = write_scenes(tmp_path, {"test": 60}, seed=1)["test"]
     same_images = api.prep(trained.parent / "train.csv", tmp_path / "data", test=labelled, size=48)
     before = api.evaluate(run, data=same_images)
+    record = json.loads((run / "run.json").read_text())
+    for stage in record["stages"]:
+        stage["thresholds"] = [1] * 8
+    (run / "run.json").write_text(json.dumps(record))
+    assert api.evaluate(run, data=same_images).pooled_f1 == 0
     carve("thresholds", run, labelled)
     after = json.loads(carve("eval", run, "--data", same_images, "--json").out)
-    assert after["pooled_f1"] > before.pooled_f1
+    assert after["pooled_f1"] == pytest.approx(before.pooled_f1, abs=0.05)
     assert after["map"] == before.map
     api.train(data, run, net="low-level-normalised", epochs=15)
     assert api.evaluate(run, data=same_images).pooled_f1 == after["pooled_f1"]

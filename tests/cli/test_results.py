@@ -84,3 +84,10 @@ def test_damaged_weights_are_named_and_never_scored(carve, carved, tmp_path, kee
 def test_wrong_folders(carve, data, tmp_path):
     assert "is not a run folder: it has no run.json" in carve("eval", data.path, status=1).err
     assert "is not a data folder" in carve("train", tmp_path, "--out", tmp_path / "run", status=1).err
+
+
+@pytest.mark.parametrize("text", ["", 'layer { name: "only" type: "ReLU" }'])
+def test_a_damaged_deploy_file_is_named(carve, carved, tmp_path, text):
+    run = shutil.copytree(carved.path, tmp_path / "run")
+    (run / "deploy.prototxt").write_text(text)
+    assert "deploy.prototxt" in carve("eval", run, "--data", carved.find_data().path, status=1).err

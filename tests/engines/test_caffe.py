@@ -74,7 +74,9 @@ def test_a_python_layer_runs_only_when_it_is_trusted(carve, carved, scenes, monk
     run = shutil.copytree(carved.path, tmp_path / "run")
     (tmp_path / "guest.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')\n")
     with (run / "deploy.prototxt").open("a") as deploy:
-        deploy.write('layer { name: "x" type: "Python" python_param { module: "guest" layer: "L" } }')
+        deploy.write(
+            'layer { name: "x" type: "Python" top: "x" python_param { module: "guest" layer: "L" } }'
+        )
     monkeypatch.setenv("CAFFE_PYTHON", str(find_interpreter().path))
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     words = "predict", run, scenes["test"].with_suffix("")
