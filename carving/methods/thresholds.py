@@ -2,7 +2,8 @@
 
 A net that saw one of an image's K labels scores a true attribute near 1 / K, so 0.5 is no threshold. But the
 labels given to held-out images are a fair sample of the true ones. Their mean score is the level that
-"present" has for each attribute, and half of it is the threshold (after Elkan and Noto, KDD 2008).
+"present" has for each attribute (after Elkan and Noto, KDD 2008). The threshold lies between that and
+the level of "absent", which is near 0 for most losses, and near 0.5 for EM.
 """
 
 from collections.abc import Sequence
@@ -12,7 +13,11 @@ import numpy as np
 from carving.arrays import Floats, Labels
 
 PRIOR_IMAGES = 10  # an attribute's level starts from the mean over all attributes, worth this many images
-SHARES = np.linspace(0.05, 1, 20)  # of the level, to try on fully labelled images
+ABSENT_QUANTILE = 0.25  # of the labels that were not given, far more than this share are truly absent
+WEAK_SHARE = (
+    0.4  # under a half, since the given labels overweigh images with few attributes, which score high
+)
+SHARES = np.linspace(0.05, 1, 20)  # of the way from absent to present, to try on fully labelled images
 ENOUGH_POSITIVES = 50  # for an attribute to have a share of its own
 
 
@@ -22,23 +27,24 @@ def decide(scores: Floats, thresholds: Sequence[float]) -> Labels:
 
 def weak_thresholds(scores: Floats, given: Labels) -> list[float]:
     """From held-out images with some of their labels. It reads no negative."""
-    return [float(level / 2) for level in _levels(scores, given)]
+    absent, present = _levels(scores, given)
+    return list(map(float, absent + WEAK_SHARE * (present - absent)))
 
 
 def labelled_thresholds(scores: Floats, truth: Labels) -> list[float]:
-    """From held-out images with all their labels: the share of the level that gives the best F1."""
-    levels = _levels(scores, truth)
-    said = (scores >= share * levels for share in SHARES)
+    """From held-out images with all their labels: the share of the way that gives the best F1."""
+    absent, present = _levels(scores, truth)
+    said = (scores >= absent + share * (present - absent) for share in SHARES)
     counts = np.array([[2 * (one & truth).sum(axis=0), one.sum(axis=0) + truth.sum(axis=0)] for one in said])
     right, tried = counts[:, 0], counts[:, 1]  # (shares, attributes); F1 is their ratio
     shared = (right.sum(axis=1) / tried.sum(axis=1)).argmax()
     own = (right / np.maximum(tried, 1)).argmax(axis=0)
-    return list(map(float, levels * SHARES[np.where(truth.sum(axis=0) >= ENOUGH_POSITIVES, own, shared)]))
+    shares = SHARES[np.where(truth.sum(axis=0) >= ENOUGH_POSITIVES, own, shared)]
+    return list(map(float, absent + shares * (present - absent)))
 
 
-def _levels(scores: Floats, positives: Labels) -> Floats:
-    overall = scores[positives].mean()
-    levels: Floats = ((scores * positives).sum(axis=0) + PRIOR_IMAGES * overall) / (
-        positives.sum(axis=0) + PRIOR_IMAGES
-    )
-    return levels
+def _levels(scores: Floats, positives: Labels) -> tuple[float, Floats]:
+    """The usual score of an absent attribute, and that of each attribute when it is present."""
+    absent = 0.0 if positives.all() else float(np.quantile(scores[~positives], ABSENT_QUANTILE))
+    totals = (scores * positives).sum(axis=0) + PRIOR_IMAGES * scores[positives].mean()
+    return absent, totals / (positives.sum(axis=0) + PRIOR_IMAGES)

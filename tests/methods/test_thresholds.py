@@ -27,6 +27,13 @@ def test_one_label_per_image_is_enough_for_good_answers(attributes, per_image):
     assert f1_score(truth, scores > 0.5, average="micro") < 0.85 < weak < labelled
 
 
+def test_the_answers_do_not_depend_on_where_a_loss_puts_the_absent():
+    scores, given, _ = squeezed_scores(np.random.default_rng(0), 17, 3.3)
+    raised = 0.5 + scores / 3  # as EM leaves them
+    for rule in (weak_thresholds, labelled_thresholds):
+        assert (decide(scores, rule(scores, given)) == decide(raised, rule(raised, given))).mean() > 0.999
+
+
 def test_an_attribute_that_val_lacks_takes_the_others_level():
     scores = np.array([[0.8, 0.1, 0.0], [0.1, 0.4, 0.0]], np.float32)
-    assert weak_thresholds(scores, np.eye(2, 3, dtype=bool))[2] == pytest.approx(0.3)
+    assert weak_thresholds(scores, np.eye(2, 3, dtype=bool))[2] == pytest.approx(0.4 * 0.6)
