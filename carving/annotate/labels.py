@@ -59,7 +59,7 @@ def label_by_text(texts: Iterable[ImageText], concepts: Sequence[Concept]) -> Te
     labels = np.zeros((len(kept), len(concepts)), bool)
     for row, columns in enumerate(kept.values()):
         labels[row, columns] = True
-    if unmentioned := [concept.name for concept in compress(concepts, ~labels.any(axis=0))]:
+    if unmentioned := [concept.name for concept in compress(concepts, labels.sum(axis=0) == 0)]:
         log.warning(
             "No text mentions %s, so nothing can be learnt of that. Add synonyms: `field: farmland`.",
             ", ".join(unmentioned),

@@ -84,13 +84,13 @@ def _cells(summary: Summary) -> tuple[float | None, ...]:
 def summarise(name: str, trials: list[Trial], baseline: list[Trial] | None) -> Row:
     """`baseline` has the same seeds in the same order."""
     precision, mean_ap = (
-        _summary([getattr(t, key) for t in trials], baseline and [getattr(t, key) for t in baseline])
+        _summary([getattr(t, key) for t in trials], [getattr(t, key) for t in baseline or []])
         for key in ("precision_at_k", "map")
     )
     return Row(name, precision, mean_ap, trials)
 
 
-def _summary(values: Sequence[float], baseline: Sequence[float] | None) -> Summary:
+def _summary(values: Sequence[float], baseline: Sequence[float]) -> Summary:
     spread = statistics.stdev(values) if len(values) > 1 else None
     return Summary(statistics.fmean(values), spread, _difference(values, baseline) if baseline else None)
 

@@ -65,7 +65,7 @@ def compare(
                         if run
                         else evaluate_frequencies(data, split)
                     )
-                    trials[name].append(_trial(seed, run and run.path.relative_to(out), scores))
+                    trials[name].append(_trial(seed, str(run.path.relative_to(out)) if run else None, scores))
         summaries = [
             summarise(name, trials[name], None if name == BASELINE else trials[BASELINE]) for name in rows
         ]
@@ -101,8 +101,6 @@ def _link_backbones(files: list[Path]) -> None:
                 partial_name(path).replace(path)
 
 
-def _trial(seed: int, run: Path | None, scores: Scores) -> Trial:
+def _trial(seed: int, run: str | None, scores: Scores) -> Trial:
     precisions = [None if math.isnan(one.precision_at_k) else one.precision_at_k for one in scores.attributes]
-    return Trial(
-        seed, run and str(run), scores.precision_at_k, scores.pooled_precision_at_k, scores.map, precisions
-    )
+    return Trial(seed, run, scores.precision_at_k, scores.pooled_precision_at_k, scores.map, precisions)

@@ -121,7 +121,7 @@ def _choose(kernels: Sequence[Floats], targets: Floats) -> _Choice:
     others = len(kernels) - 1
     for second in SECOND_OPINION_WEIGHTS if others else [0]:
         weights = [1 - second, *[second / max(others, 1)] * others]
-        values, vectors = _eigen(sum(w * kernel for w, kernel in zip(weights, kernels, strict=True)))
+        values, vectors = _eigen(np.tensordot(np.array(weights, np.float32), kernels, 1))
         projected, embedding = vectors.T @ targets, vectors / np.sqrt(values)
         for ridge in RIDGES:
             kept = (values / (values + ridge))[:, None]

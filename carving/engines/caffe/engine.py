@@ -75,8 +75,8 @@ class CaffeEngine(Engine):
             self._advance("snapshot", stage.end.iteration)
             stage.end.unfinished.read_state()  # Caffe does not notice when its last write fails
         except CarveError as error:
-            for path in stage.end.unfinished.files:
-                path.unlink(missing_ok=True)
+            for written in stage.end.unfinished.files:
+                written.unlink(missing_ok=True)
             if isinstance(error, DivergedError):
                 raise
             raise CarveError(
