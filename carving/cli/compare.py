@@ -6,7 +6,7 @@ from pathlib import Path
 
 from carving.cli.console import print_table
 from carving.cli.train import add_training_options, listed, training_options
-from carving.compare.results import CONFIDENCE, MANIFEST, TABLE, Comparison, Summary
+from carving.compare.results import CONFIDENCE, MANIFEST, NO_SPREAD, TABLE, Comparison, Summary
 from carving.compare.rows import ROW_NAMES, Finetune, Plan
 from carving.compare.runner import compare
 from carving.data.folder import DataFolder
@@ -73,6 +73,8 @@ def _print(comparison: Comparison) -> None:
         f"{counted(len(comparison.rows[0].trials), 'seed')}, and the paired difference with its "
         f"{CONFIDENCE:.0%} interval."
     )
+    if comparison.lacks_an_interval():
+        print(NO_SPREAD)
 
 
 def _cells(summary: Summary) -> tuple[str, str]:

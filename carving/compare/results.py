@@ -14,6 +14,7 @@ FORMAT_VERSION = 1
 MANIFEST = "comparison.json"
 TABLE = "results.csv"
 CONFIDENCE = 0.95
+NO_SPREAD = "Where all seeds give the same difference there is no interval, and the difference may be chance."
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class Difference:
-    """From the baseline, paired by seed, with Student's confidence interval. One seed gives no interval."""
+    """From the baseline, paired by seed, with Student's confidence interval, if the seeds differ."""
 
     mean: float
     low: float | None
@@ -59,6 +60,10 @@ class Comparison:
     images: int
     baseline: str  # the name of the row that differences are taken from
     rows: list[Row]  # empty until the first comparison in the folder has finished
+
+    def lacks_an_interval(self) -> bool:
+        gaps = (summary.difference for row in self.rows for summary in (row.precision_at_k, row.map))
+        return any(gap and gap.low is None for gap in gaps)
 
 
 def read_comparison(folder: Path) -> Comparison:
@@ -98,7 +103,7 @@ def _summary(values: Sequence[float], baseline: Sequence[float]) -> Summary:
 def _difference(values: Sequence[float], baseline: Sequence[float]) -> Difference:
     gaps = [value - base for value, base in zip(values, baseline, strict=True)]
     mean = statistics.fmean(gaps)
-    if len(gaps) < 2:
+    if len(set(gaps)) < 2:  # an interval of no width would call any difference certain
         return Difference(mean, None, None)
     reach = (
         float(stdtrit(len(gaps) - 1, (1 + CONFIDENCE) / 2)) * statistics.stdev(gaps) / math.sqrt(len(gaps))

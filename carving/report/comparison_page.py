@@ -7,7 +7,7 @@ from statistics import fmean
 import numpy as np
 
 from carving.arrays import Floats
-from carving.compare.results import CONFIDENCE, MANIFEST, Comparison, Row, Summary, read_comparison
+from carving.compare.results import CONFIDENCE, MANIFEST, NO_SPREAD, Comparison, Row, Summary, read_comparison
 from carving.errors import CarveError, counted
 from carving.report import run_sections
 from carving.report.blocks import (
@@ -44,6 +44,8 @@ def comparison_page(folder: Path, inputs: Inputs) -> Page:
     seeds = max(len(row.trials) for row in comparison.rows)
     if seeds == 1:
         notices.append("One seed gives no spread and no interval, so a difference may be chance.")
+    elif comparison.lacks_an_interval():
+        notices.append(NO_SPREAD)
     if absent:
         notices.append(
             f"The curves and images leave out {counted(len(absent), 'run')} no longer in the folder, "
