@@ -39,6 +39,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 STAGE_EPOCHS = 5
+CAFFE_ROWS = 256  # a CPU build would take hours over a GPU's rows
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,7 @@ def measure_engine(data: Path, device: str | None, precision: str, stages: int) 
         plain_loop.BATCH / step,
         folder.record.splits["train"].rows / statistics.median(engine.carving_seconds),
         peak_bytes(device or "cpu"),
-        period / (step * len(engine.stages[-1])) - 1,
+        period / (step * len(engine.stages[-1])) - 1 if device else None,  # Caffe's stages are too short
     )
 
 
@@ -160,7 +161,7 @@ def report(results: list[Result], matmul: dict[str, float]) -> None:
 
 def benchmark(device: str, with_caffe: bool, rows: int | None = None) -> None:
     on_gpu = device == "cuda"
-    rows = rows or (10_240 if on_gpu else 256)
+    rows = rows or (10_240 if on_gpu else 1024)
     stages, plain_steps = (4, 60) if on_gpu else (2, 3)
     precisions = ["float32", *["bfloat16"] * devices.has_bfloat16(torch.device(device))]
     print(
@@ -173,8 +174,7 @@ def benchmark(device: str, with_caffe: bool, rows: int | None = None) -> None:
         data = generated_data(Path(scratch), rows, 256).path
         if with_caffe:
             try:
-                # A CPU build of Caffe would take hours over a GPU's rows.
-                few = generated_data(Path(scratch, "few"), 256, 256).path if on_gpu else data
+                few = generated_data(Path(scratch, "few"), CAFFE_ROWS, 256).path
                 results.append(in_own_process(measure_engine, few, None, "float32", 2))
             except CaffeMissingError:
                 print("Caffe is not installed, so it is left out.")
@@ -186,7 +186,7 @@ def benchmark(device: str, with_caffe: bool, rows: int | None = None) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, help="training rows (default: 10240 on a GPU, 256 on a CPU)")
+    parser.add_argument("--rows", type=int, help="training rows (default: 10240 on a GPU, 1024 on a CPU)")
     parser.add_argument("--without-caffe", action="store_true")
     arguments = parser.parse_args()
     benchmark("cpu" if devices.why_no_gpu() else "cuda", not arguments.without_caffe, arguments.rows)
