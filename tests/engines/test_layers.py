@@ -151,6 +151,17 @@ def test_bfloat16_stays_near_float32(kind):
         assert_close(results[1], results[0], tolerance=0.03, what=case.text)
 
 
+@pytest.mark.parametrize("beta", [0.75, 0.6])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.025)])
+def test_lrn_holds_each_value_across_chunks_at_alexnets_magnitudes(beta, dtype, tolerance):
+    shape = (2, 96, 55, 55)
+    net = build(one_layer("LRN", f"lrn_param {{ local_size: 5 alpha: 1e-4 beta: {beta} }}", [shape]))
+    x = (1000 * torch.rand(shape, generator=torch.Generator().manual_seed(0))).to(dtype)
+    y = net.forward({"x0": x}, keep=["y0"])[0]["y0"]
+    expected = torch.nn.functional.local_response_norm(x.double(), 5, 1e-4, beta)
+    torch.testing.assert_close(y.double(), expected, rtol=tolerance, atol=0)
+
+
 def test_dropout_drops_its_share_and_keeps_the_mean():
     net = build(one_layer("Dropout", "dropout_param { dropout_ratio: 0.2 }", [(100, 1000)]))
     x = torch.ones(100, 1000, requires_grad=True)

@@ -13,8 +13,8 @@ from torch.nn import functional
 from carving.engines.torch.layers.base import BlobSpec, Layer, product
 from carving.formats.caffe_pb2 import LRNParameter
 
-# Elements handled at a time. On a CPU the temporaries then stay in cache; on a GPU they stay small.
-CPU_CHUNK, GPU_CHUNK = 2**17, 2**25
+# Bytes handled at a time. On a CPU the temporaries then stay in cache; on a GPU they stay small.
+CPU_CHUNK, GPU_CHUNK = 2**19, 2**27
 
 
 class LRN(Layer):
@@ -69,7 +69,8 @@ class _AcrossChannels(torch.autograd.Function):
 
 
 def _chunks(*tensors: Tensor) -> list[tuple[Tensor, ...]]:
-    rows = max(1, (GPU_CHUNK if tensors[0].is_cuda else CPU_CHUNK) // tensors[0].shape[1])
+    x = tensors[0]
+    rows = max(1, (GPU_CHUNK if x.is_cuda else CPU_CHUNK) // (x.shape[1] * x.element_size()))
     return list(zip(*(tensor.split(rows) for tensor in tensors), strict=True))
 
 
@@ -79,5 +80,10 @@ def _s(x: Tensor, band: Tensor, p: LRNParameter) -> Tensor:
 
 
 def _power(s: Tensor, exponent: float) -> Tensor:
-    # On a CPU, pow is several times slower than a logarithm and an exponential.
-    return s.pow(exponent) if s.is_cuda or s.dtype != torch.float32 else s.log().mul_(exponent).exp_()
+    """On a CPU, pow is several times slower than the other two ways."""
+    if s.is_cpu and s.dtype == torch.float32:
+        return s.log().mul_(exponent).exp_()
+    if s.is_cpu and exponent == -0.75:  # Caffe's default. In bfloat16 a logarithm would lose too many bits.
+        inverse_root = s.rsqrt()
+        return inverse_root.sqrt().mul_(inverse_root)
+    return s.pow(exponent)
