@@ -59,9 +59,8 @@ def without_dropout(name: str, folder: Path, solver_type: str = "SGD") -> str:
         if layer.type == "Data":
             layer.data_param.batch_size = 16
     net.solver.type, net.solver.delta = solver_type, 1e-3
-    net.solver.lr_policy = (
-        "fixed"  # after a drop, the CPU's momentum would outweigh the steps that are checked
-    )
+    # After a drop in the rate, the CPU's momentum would outweigh the steps that are checked.
+    net.solver.lr_policy = "fixed"
     write_prototxt(folder / TRAIN_VAL, net.wiring.net)
     write_prototxt(folder / SOLVER, net.solver)
     return str(folder)
