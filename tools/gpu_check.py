@@ -59,8 +59,9 @@ def without_dropout(name: str, folder: Path, solver_type: str = "SGD") -> str:
         if layer.type == "Data":
             layer.data_param.batch_size = 16
     net.solver.type, net.solver.delta = solver_type, 1e-3
-    # After a drop in the rate, the CPU's momentum would outweigh the steps that are checked.
-    net.solver.lr_policy = "fixed"
+    if not net.solver.stepvalue:
+        # The driver's drops would fall in the CPU's epoch, whose momentum would outweigh the checked steps.
+        net.solver.lr_policy = "fixed"
     write_prototxt(folder / TRAIN_VAL, net.wiring.net)
     write_prototxt(folder / SOLVER, net.solver)
     return str(folder)
