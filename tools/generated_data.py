@@ -1,4 +1,4 @@
-"""A data folder shaped like SUN's, for the benchmark and the GPU check. Its labels mean nothing."""
+"""A data folder shaped like SUN's, for benchmarks and checks. Its labels mean nothing."""
 
 from pathlib import Path
 
@@ -12,10 +12,10 @@ ATTRIBUTES = 42
 VAL_PER_TRAIN_ROW = 3_056 / 22_084  # as in the paper
 
 
-def generated_data(folder: Path, rows: int, size: int) -> DataFolder:
+def generated_data(folder: Path, rows: int, size: int, attributes: int = ATTRIBUTES) -> DataFolder:
     tables = write_scenes(folder / "images", {"train": rows, "val": max(1, round(rows * VAL_PER_TRAIN_ROW))})
     examples = {
-        split: [Example(one.image, (str(row % ATTRIBUTES),)) for row, one in enumerate(read_source(table))]
+        split: [Example(one.image, (str(row % attributes),)) for row, one in enumerate(read_source(table))]
         for split, table in tables.items()
     }
     return prepare(examples, folder / "data", PrepOptions(size), command=[])

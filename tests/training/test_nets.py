@@ -6,10 +6,10 @@ import subprocess
 
 import numpy as np
 import pytest
+from generated_data import generated_data
 
 from carving.data.folder import DataFolder
 from carving.data.stores import read_labels
-from carving.data.synthetic import write_scenes
 from carving.errors import CarveError
 from carving.formats.prototxt import read_net, read_solver
 from carving.methods import SIGMOID, SOFTMAX
@@ -190,18 +190,15 @@ def test_full_alexnet_gets_through_two_rounds_on_real_photographs(
     shutil.rmtree(tmp_path / "run")  # a gigabyte
 
 
-@pytest.mark.parametrize(("name", "batch", "attributes"), [("alexnet", 256, 100), ("alexnet-mini", 64, 300)])
+@pytest.mark.parametrize(
+    ("name", "size", "batch", "attributes"), [("alexnet", 256, 256, 100), ("alexnet-mini", 76, 64, 300)]
+)
 def test_the_shipped_solvers_settle_with_many_attributes(
-    name, batch, attributes, carve, train_tiny, torch_engine, tmp_path
+    name, size, batch, attributes, train_tiny, torch_engine, tmp_path
 ):
     """The sigmoid loss is a sum over the attributes, so its first gradients grow with their number."""
-    tables = write_scenes(tmp_path / "images", {"train": attributes, "val": 4})
-    for table in tables.values():
-        rows = [f"{row['image']},a{number % attributes}" for number, row in enumerate(read_csv(table))]
-        table.write_text("\n".join(["image,labels", *rows]))
-    carve("prep", tables["train"], "--val", tables["val"], "--out", tmp_path / "data", "--net", name)
+    data = generated_data(tmp_path, rows=attributes, size=size, attributes=attributes)
     net = edited_net(tmp_path / "net", [(f"batch_size: {batch}", "batch_size: 8")], base=shipped_nets()[name])
-    options = {"method": "sigmoid", "epochs": 2, "carve_every": 1}
-    run = train_tiny(tmp_path / "run", net, DataFolder(tmp_path / "data"), torch_engine, **options)
+    run = train_tiny(tmp_path / "run", net, data, torch_engine, method="sigmoid", epochs=2, carve_every=1)
     assert max(stage.loss for stage in run.record.stages) < attributes * np.log(2)  # that of answering 0.5
     shutil.rmtree(run.path)
