@@ -32,7 +32,7 @@ $(VENV): pyproject.toml
 	@touch $@
 
 $(TORCH): carving/engines/cards.py | $(VENV)
-	$(BIN)/python tools/install_torch.py
+	$(BIN)/python tools/install_torch.py $(TORCH_BUILD)
 	@touch $@
 
 .caffe/.installed: environment.yml

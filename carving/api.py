@@ -1,77 +1,114 @@
-"""What the commands do, for a notebook or a script. docs/python.md has an example.
+"""Every operation of the toolkit, once. The commands only parse their options, call these and print.
 
 Arguments are named after the commands' options. A problem that you can mend raises `CarveError`.
+docs/python.md has an example.
 """
 
+import logging
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from carving.annotate import is_annotator, open_annotator
-from carving.annotate.concepts import read_concepts
-from carving.annotate.labels import label_by_text
-from carving.annotate.samples import read_samples
+from carving.annotate import evaluation as annotating
+from carving.annotate.concepts import Concept, read_concepts
+from carving.annotate.evaluation import AnnotatorSummary
+from carving.annotate.folder import DEVELOPMENT, AnnotatorFolder
+from carving.annotate.labels import TextLabels, label_by_text
+from carving.annotate.measures import MEASURE_NAMES, Measures
+from carving.annotate.rules import NORMALISATIONS, RULES
+from carving.annotate.samples import read_concept_lists, read_samples
 from carving.annotate.texts import read_texts
-from carving.annotate.training import AnnotatorOptions, train_annotator
-from carving.arrays import Floats, Labels
+from carving.annotate.training import AnnotatorOptions, check_request, train_annotator
+from carving.backbones import DEFAULT_BACKBONE, open_features
+from carving.backbones.caffe_blob import CaffeFeatures
+from carving.checkup import Finding, check_installation
 from carving.compare import runner
-from carving.compare.results import Comparison
-from carving.compare.rows import Plan
-from carving.data.folder import DataFolder
-from carving.data.images import UnreadableImageError, image_files
-from carving.data.prep import PrepOptions
+from carving.compare.results import CONFIDENCE, NO_SPREAD, Comparison, Summary
+from carving.compare.rows import ROW_NAMES, Design, Finetune
+from carving.data import synthetic
+from carving.data.folder import DataFolder, DataSummary
+from carving.data.images import image_files
+from carving.data.prep import PrepOptions, prepare
 from carving.data.prep_sources import prepare_sources
-from carving.engines import open_scoring_engine
+from carving.data.sources import read_source
+from carving.data.truth import read_truth
+from carving.engines import ENGINE_NAMES, PRECISIONS, ScoringEngine
+from carving.engines.base import Engine
 from carving.errors import CarveError
+from carving.files import to_json, write_csv, write_text
+from carving.folders import ANNOTATOR, DEMO, locked
+from carving.methods import METHODS
 from carving.metrics import Scores
 from carving.models import evaluation
-from carving.models.backbones import DEFAULT_BACKBONE, open_backbone
+from carving.models.evaluation import Evaluation
 from carving.models.released import ReleasedFiles, released_tagger
-from carving.models.tagger import Tagger
-from carving.training.driver import run_job
-from carving.training.engine_choice import open_training_engine
-from carving.training.job import Job
-from carving.training.missing import Suggestion, missing_label_scores, suggestions
-from carving.training.net_folder import NetFolder
-from carving.training.run_folder import RunFolder
-from carving.training.settings import TrainOptions
+from carving.models.tagger import Predictions, Tagger
+from carving.models.tuning import tuned_thresholds
+from carving.nets.finetune import write_finetune_net
+from carving.nets.folder import stored_size
+from carving.nets.resnet import Converted, convert_resnet
+from carving.review import missing as suggesting
+from carving.review.missing import Suggestions
+from carving.review.table import write_corrected, write_review
+from carving.training import loop
+from carving.training.plan import Plan, TrainOptions
+from carving.training.run import RunFolder, RunSummary
 
 __all__ = [
+    "CONFIDENCE",
+    "ENGINE_NAMES",
+    "MEASURE_NAMES",
+    "METHODS",
+    "NORMALISATIONS",
+    "NO_SPREAD",
+    "PRECISIONS",
+    "ROW_NAMES",
+    "RULES",
+    # What the operations return, and the values that their arguments take.
+    "AnnotatorSummary",
+    "CaffeFeatures",
     "CarveError",
+    "Comparison",
+    "DataSummary",
+    "Measures",
     "Predictions",
     "ReleasedFiles",
+    "RunSummary",
+    "Scores",
+    "Summary",
+    "TextLabels",
     "annotate",
+    "annotate_eval",
+    "annotate_labels",
+    "annotate_prep",
+    "annotate_submit",
+    "apply_answers",
     "compare",
+    "convert",
+    "demo",
+    "describe_annotator",
+    "describe_data",
+    "describe_run",
+    "doctor",
     "evaluate",
+    "finetune_net",
     "missing",
     "predict",
     "prep",
     "report",
+    "thresholds",
+    "to_json",
     "train",
 ]
+
+log = logging.getLogger(__name__)
 
 AnyPath = Path | str
 
 
-@dataclass(frozen=True)
-class Predictions:
-    images: list[Path]  # those that could be read
-    attributes: list[str]
-    scores: Floats  # (images, attributes)
-    decisions: Labels | None  # the same shape; a released model has none
-    unreadable: list[UnreadableImageError]
-
-    def tags(self, fallback: int = 5) -> dict[Path, dict[str, float]]:
-        """Each image's attributes with their scores, best first. Without decisions, the best `fallback`."""
-        tags = {}
-        for row, (image, scores) in enumerate(zip(self.images, self.scores, strict=True)):
-            order = np.argsort(-scores, kind="stable")
-            said = order[:fallback] if self.decisions is None else order[self.decisions[row, order]]
-            tags[image] = {self.attributes[column]: float(scores[column]) for column in said}
-        return tags
+# Data
 
 
 def prep(
@@ -89,51 +126,30 @@ def prep(
 ) -> Path:
     """Writes a data folder, and returns its path."""
     sources = {name: Path(path) for name, path in (("train", train), ("val", val), ("test", test)) if path}
-    options = PrepOptions(NetFolder(str(net)).image_size if net else size, seed, skip_unreadable)
+    options = PrepOptions(stored_size(net, size), seed, skip_unreadable)
     return prepare_sources(sources, Path(out), options, _path(root), _path(labels)).path
+
+
+def describe_data(data: AnyPath) -> DataSummary:
+    return DataFolder(Path(data)).summary()
+
+
+# Training
 
 
 def train(
     data: AnyPath, out: AnyPath, *, engine: str = "auto", precision: str = "auto", **options: Any
 ) -> Path:
     """Trains or resumes a run, and returns its path. `options` are the fields of `TrainOptions`."""
-    job = Job(DataFolder(Path(data)), Path(out), _train_options(options))
-    with open_training_engine([job.settings.method], engine, precision) as opened:
-        return run_job(job, opened).path
+    plan = Plan(DataFolder(Path(data)), Path(out), _train_options(options))
+    with loop.open_training_engine([plan], engine, precision) as opened:
+        return loop.train(plan, opened).path
 
 
-def evaluate(
-    run: AnyPath, *, data: AnyPath | None = None, split: str | None = None, engine: str = "auto"
-) -> Scores:
-    trained, folder = _run_and_data(run, data)
-    with open_scoring_engine(engine) as opened:
-        return evaluation.evaluate(trained.tagger(opened), folder, evaluation.split_to_score(folder, split))
-
-
-def predict(
-    model: AnyPath | ReleasedFiles, images: AnyPath | Iterable[AnyPath], *, engine: str = "auto"
-) -> Predictions:
-    """`model` is a run, an annotator or a released model. `images` are files or folders."""
-    source = model if isinstance(model, ReleasedFiles) else Path(model)
-    run = RunFolder.open(source) if isinstance(source, Path) and not is_annotator(source) else None
-    paths = image_files([Path(one) for one in ([images] if isinstance(images, AnyPath) else images)])
-    with open_scoring_engine(engine) as opened:
-        if isinstance(source, ReleasedFiles):
-            tagger: Tagger = released_tagger(source, opened)
-        else:
-            tagger = run.tagger(opened) if run else open_annotator(source, opened)
-        read, scores, unreadable = tagger.score_files(paths)
-    scores = scores.reshape(len(read), len(tagger.attributes))  # also when no image could be read
-    return Predictions(read, tagger.attributes, scores, tagger.decide(scores), unreadable)
-
-
-def missing(
-    run: AnyPath, *, top: int = 20, data: AnyPath | None = None, engine: str = "auto"
-) -> list[Suggestion]:
-    """The labels that the training images most probably lack."""
-    trained, folder = _run_and_data(run, data)
-    with open_scoring_engine(engine) as opened:
-        return list(suggestions(missing_label_scores(trained, folder, opened), folder, top))
+def describe_run(run: AnyPath) -> RunSummary:
+    trained = RunFolder.open(Path(run))
+    best = trained.best_stage()
+    return RunSummary(best.epoch, best.val_rank, trained.snapshot(best).weights)
 
 
 def compare(
@@ -141,32 +157,93 @@ def compare(
     out: AnyPath,
     *,
     methods: Sequence[str] = (),
-    seeds: int = Plan.seeds,
+    seeds: int = Design.seeds,
     sweeps: Sequence[str] = (),
     split: str | None = None,
+    finetune_deploy: AnyPath | None = None,
+    finetune_weights: AnyPath | None = None,
+    finetune_mean: str | None = None,
     engine: str = "auto",
     precision: str = "auto",
     **options: Any,
 ) -> Comparison:
-    plan = Plan(methods, seeds, _train_options(options), sweeps, split=split)
-    return runner.compare(DataFolder(Path(data)), Path(out), plan, engine, precision)
+    finetune = None
+    if finetune_deploy and finetune_weights:
+        finetune = Finetune(Path(finetune_deploy), Path(finetune_weights), finetune_mean)
+    elif finetune_deploy or finetune_weights or finetune_mean:
+        raise CarveError("The finetune row needs both --finetune-deploy and --finetune-weights.")
+    design = Design(methods, seeds, _train_options(options), sweeps, finetune, split)
+    return runner.compare(DataFolder(Path(data)), Path(out), design, engine, precision)
 
 
-def annotate(
-    texts: AnyPath,
-    concepts: AnyPath,
-    out: AnyPath,
+def convert(name: str, out: AnyPath, *, crop: int | None = None) -> Converted:
+    """Writes one of timm's ResNets as a net folder, with its deploy file and weights."""
+    return convert_resnet(name, Path(out), crop)
+
+
+def finetune_net(deploy: AnyPath, out: AnyPath, *, mean: AnyPath | None = None, scale: float = 1.0) -> Path:
+    """Writes a net folder that fine-tunes a released model, and returns its path."""
+    write_finetune_net(Path(deploy), Path(out), str(mean) if mean else None, scale)
+    return Path(out)
+
+
+# Scoring
+
+
+def evaluate(
+    run: AnyPath | ReleasedFiles,
     *,
-    dev: AnyPath | None = None,
-    backbone: str = DEFAULT_BACKBONE,
-    **options: Any,
-) -> Path:
-    """Trains an annotator, and returns its path. `options` are the fields of `AnnotatorOptions`."""
-    labels = label_by_text(read_texts(Path(texts)), read_concepts(Path(concepts)))
-    development = read_samples(Path(dev), None, [], labels.names) if dev else None
-    return train_annotator(
-        labels, development, open_backbone(backbone), Path(out), AnnotatorOptions(**options)
-    ).path
+    data: AnyPath | None = None,
+    split: str | None = None,
+    engine: str = "auto",
+) -> Evaluation:
+    """Scores a run's best snapshot, or a released model on `data`."""
+    with ScoringEngine(engine) as opened:
+        if isinstance(run, ReleasedFiles):
+            if not data:
+                raise CarveError("A released model has no data of its own. Name a data folder.")
+            folder, epoch = DataFolder(Path(data)), None
+            tagger: Tagger = released_tagger(run, opened, folder)
+        else:
+            trained, folder = _run_and_data(run, data)
+            tagger, epoch = trained.tagger(opened), trained.best_stage().epoch
+            if not trained.finished:
+                log.warning("%s is unfinished: it is at epoch %d.", run, trained.record.stages[-1].epoch)
+        split = evaluation.split_to_score(folder, split)
+        return Evaluation(**vars(evaluation.evaluate(tagger, folder, split)), split=split, epoch=epoch)
+
+
+def predict(
+    model: AnyPath | ReleasedFiles,
+    images: AnyPath | Iterable[AnyPath],
+    *,
+    csv: AnyPath | None = None,
+    tags: AnyPath | None = None,
+    engine: str = "auto",
+) -> Predictions:
+    """`model` is a run, an annotator or a released model. `images` are files or folders."""
+    for table in filter(None, (csv, tags)):
+        if Path(table).is_dir():
+            raise CarveError(f"{table} is a folder. Name a file, such as {table}/scores.csv.")
+    if tags and isinstance(model, ReleasedFiles):
+        raise CarveError("A released model has no thresholds, so it gives no yes or no. Use --csv.")
+    with ScoringEngine(engine) as opened:
+        found = _open_tagger(model, opened).predict(image_files(_paths(images)))
+    for out, values in ((csv, found.scores), (tags, found.decisions)):
+        if out and found.images and values is not None:
+            write_csv(Path(out), found.table(values))
+    return found
+
+
+def thresholds(run: AnyPath, labelled: AnyPath, *, engine: str = "auto") -> int:
+    """Sets a run's thresholds from fully labelled images, and returns the number of those."""
+    trained, data = RunFolder.open(Path(run)), None
+    with suppress(CarveError):  # a run may live on without its data
+        data = trained.find_data()
+    with locked(trained.path), ScoringEngine(engine) as opened:
+        found, images = tuned_thresholds(trained.tagger(opened), Path(labelled), data)
+        trained.save_thresholds(found)
+    return images
 
 
 def report(
@@ -178,13 +255,205 @@ def report(
     engine: str = "auto",
 ) -> Path:
     """Writes the report of a run, a comparison or an annotator, and returns the page's path."""
-    from carving.report import write_report  # matplotlib takes a second to import
+    from carving.report.scored_run import Inputs  # matplotlib takes a second to import
+    from carving.report.write import write_report
 
-    return write_report(folder, out, data=data, truth=truth, engine=engine)
+    with ScoringEngine(engine) as opened:
+        return write_report(Path(folder), _path(out), Inputs(opened, _path(data), _path(truth)))
 
 
-def _path(path: AnyPath | None) -> Path | None:
-    return Path(path) if path else None
+# Missing labels
+
+
+def missing(
+    run: AnyPath,
+    *,
+    top: int = 20,
+    csv: AnyPath | None = None,
+    truth: AnyPath | None = None,
+    data: AnyPath | None = None,
+    engine: str = "auto",
+) -> Suggestions:
+    """The labels that the training images most probably lack. `truth` scores the ranking."""
+    trained, folder = _run_and_data(run, data)
+    if top < 1:
+        raise CarveError(f"--top is {top}. Choose 1 or more.")
+    if csv and Path(csv).exists():
+        raise CarveError(f"{csv} exists, and may hold somebody's review. Name a new file.")
+    hidden = read_truth(Path(truth), folder) if truth else None
+    with ScoringEngine(engine) as opened:
+        found = suggesting.suggest(
+            suggesting.missing_label_scores(trained, folder, opened), folder, top, hidden
+        )
+    if csv:
+        write_review(Path(csv), found)
+    return found
+
+
+def apply_answers(
+    run: AnyPath, answers: AnyPath, *, csv: AnyPath, data: AnyPath | None = None
+) -> tuple[int, str]:
+    if Path(csv).exists():
+        raise CarveError(f"{csv} exists, and may hold somebody's review. Name a new file.")
+    return write_corrected(Path(answers), _run_and_data(run, data)[1], Path(csv))
+
+
+# Labels from text
+
+
+def annotate_labels(
+    texts: AnyPath | Iterable[AnyPath],
+    concepts: AnyPath | Sequence[Concept],
+    *,
+    images: AnyPath | Iterable[AnyPath] = (),
+    synonyms: bool = True,
+    csv: AnyPath | None = None,
+) -> TextLabels:
+    """Gives each image the concepts that its texts mention."""
+    if csv and (
+        Path(csv).is_dir()
+        or Path(csv).resolve() in [p.resolve() for p in [*_paths(texts), Path(str(concepts))]]
+    ):
+        raise CarveError(f"--csv {csv} is an input or a folder. Name a new file.")
+    read = chain.from_iterable(read_texts(path, _paths(images)) for path in _paths(texts))
+    found = label_by_text(read, _concepts(concepts, synonyms))
+    if csv:
+        rows = [(example.image.absolute(), ";".join(example.labels)) for example in found.examples()]
+        write_csv(Path(csv), [("image", "labels"), *rows])
+    return found
+
+
+def annotate_prep(
+    texts: AnyPath | Iterable[AnyPath],
+    concepts: AnyPath,
+    out: AnyPath,
+    *,
+    val: AnyPath | None = None,
+    test: AnyPath | None = None,
+    images: AnyPath | Iterable[AnyPath] = (),
+    synonyms: bool = True,
+    size: int = PrepOptions.size,
+    net: AnyPath | None = None,
+    skip_unreadable: bool = False,
+) -> Path:
+    """Writes a data folder of the labels that the texts give, and returns its path."""
+    others = {split: Path(path) for split, path in (("val", val), ("test", test)) if path}
+    splits = {split: read_source(path) for split, path in others.items()}
+    found = annotate_labels(texts, concepts, images=images, synonyms=synonyms)
+    command = ["carve", "annotate", "prep", *(str(path.absolute()) for path in _paths(texts))]
+    for option, path in [
+        ("concepts", Path(concepts)),
+        *others.items(),
+        *(("images", p) for p in _paths(images)),
+    ]:
+        command += [f"--{option}", str(path.absolute())]
+    command += [] if synonyms else ["--no-synonyms"]
+    options = PrepOptions(stored_size(net, size), skip_unreadable=skip_unreadable)
+    return prepare({"train": found.examples(), **splits}, Path(out), options, command).path
+
+
+def annotate(
+    texts: AnyPath | Iterable[AnyPath],
+    concepts: AnyPath | Sequence[Concept],
+    out: AnyPath,
+    *,
+    dev: AnyPath | None = None,
+    dev_lists: AnyPath | None = None,
+    images: AnyPath | Iterable[AnyPath] = (),
+    synonyms: bool = True,
+    backbone: str | CaffeFeatures = DEFAULT_BACKBONE,
+    engine: str = "auto",
+    **options: Any,
+) -> Path:
+    """Trains an annotator, and returns its path. `options` are the fields of `AnnotatorOptions`."""
+    if dev_lists and not dev:
+        raise CarveError("--dev-lists needs its ground truth. Name that with --dev.")
+    chosen, listed = AnnotatorOptions(**options), _concepts(concepts, synonyms)
+    check_request(Path(out), chosen, bool(dev))
+    names = [concept.name for concept in listed]
+    development = read_samples(Path(dev), _path(dev_lists), _paths(images), names) if dev else None
+    with ScoringEngine(engine) as opened:
+        features = open_features(backbone, opened)
+        found = annotate_labels(texts, listed, images=images)
+        return train_annotator(found, development, features, Path(out), chosen).path
+
+
+def describe_annotator(annotator: AnyPath) -> AnnotatorSummary:
+    """With the measures on its development set, if it has one."""
+    folder = AnnotatorFolder.open(Path(annotator))
+    return annotating.summarise(folder, folder.scored(DEVELOPMENT))
+
+
+def annotate_eval(
+    annotator: AnyPath,
+    truth: AnyPath,
+    *,
+    lists: AnyPath | None = None,
+    images: AnyPath | Iterable[AnyPath] = (),
+    engine: str = "auto",
+) -> AnnotatorSummary:
+    """With ImageCLEF's measures of each rule on `truth`. The annotator keeps the scores for its report."""
+    folder = AnnotatorFolder.open(Path(annotator))
+    samples = read_samples(Path(truth), _path(lists), _paths(images), folder.names)
+    with ScoringEngine(engine) as opened:
+        return annotating.summarise(
+            folder, annotating.score_test_set(folder, folder.backbone(opened), samples)
+        )
+
+
+def annotate_submit(
+    annotator: AnyPath,
+    lists: AnyPath,
+    out: AnyPath,
+    *,
+    images: AnyPath | Iterable[AnyPath] = (),
+    rule: str | None = None,
+    engine: str = "auto",
+) -> int:
+    """Writes ImageCLEF's submission file, and returns its number of lines."""
+    folder = AnnotatorFolder.open(Path(annotator))
+    chosen = folder.rule(rule)
+    lines = read_concept_lists(Path(lists), _paths(images), folder.names)
+    with ScoringEngine(engine) as opened:
+        annotating.submit(folder, folder.backbone(opened), chosen, lines, Path(out))
+    return len(lines)
+
+
+# The installation
+
+
+def demo(out: AnyPath, *, engine: str = "auto") -> tuple[Scores, Scores, Path]:
+    """Carves alexnet-mini on drawn landscapes. Returns its scores, those of guessing, and the report."""
+    out, net = Path(out), "alexnet-mini"
+    with DEMO.claim(out):
+        write_text(out / DEMO.manifest, f"{synthetic.NOTICE}\n")
+        log.info("Drawing synthetic landscapes in %s", out / "images")
+        tables = synthetic.write_scenes(out.absolute() / "images", {"train": 1024, "val": 128, "test": 256})
+        data = prep(tables["train"], out / "data", val=tables["val"], test=tables["test"], net=net)
+        run = train(data, out / "run", net=net, epochs=14, carve_start=8, carve_every=2, engine=engine)
+        page = report(run, truth=out / "images" / synthetic.TRUTH, engine=engine)
+    return evaluate(run, engine=engine), evaluation.evaluate_frequencies(DataFolder(data), "test"), page
+
+
+def doctor() -> list[Finding]:
+    return check_installation()
+
+
+def _open_tagger(model: AnyPath | ReleasedFiles, engine: Engine) -> Tagger:
+    if isinstance(model, ReleasedFiles):
+        return released_tagger(model, engine)
+    kind = AnnotatorFolder if ANNOTATOR.holds(Path(model)) else RunFolder
+    return kind.open(Path(model)).tagger(engine)
+
+
+def _run_and_data(run: AnyPath, data: AnyPath | None) -> tuple[RunFolder, DataFolder]:
+    trained = RunFolder.open(Path(run))
+    return trained, DataFolder(Path(data)) if data else trained.find_data()
+
+
+def _concepts(concepts: AnyPath | Sequence[Concept], synonyms: bool) -> list[Concept]:
+    listed = read_concepts(Path(concepts)) if isinstance(concepts, AnyPath) else concepts
+    return [concept if synonyms else Concept(concept.name) for concept in listed]
 
 
 def _train_options(options: dict[str, Any]) -> TrainOptions:
@@ -193,6 +462,9 @@ def _train_options(options: dict[str, Any]) -> TrainOptions:
     return TrainOptions(**options | converted)
 
 
-def _run_and_data(run: AnyPath, data: AnyPath | None) -> tuple[RunFolder, DataFolder]:
-    trained = RunFolder.open(Path(run))
-    return trained, DataFolder(Path(data)) if data else trained.find_data()
+def _path(path: AnyPath | None) -> Path | None:
+    return Path(path) if path else None
+
+
+def _paths(paths: AnyPath | Iterable[AnyPath]) -> list[Path]:
+    return [Path(one) for one in ([paths] if isinstance(paths, AnyPath) else paths)]

@@ -1,24 +1,20 @@
 """Reading and writing files so that a crash never leaves half of one."""
 
 import csv
-import fcntl
 import hashlib
 import os
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
 
 import charset_normalizer
+import h5py
 import msgspec
+import numpy as np
 
 from carving.errors import CarveError
 
-T = TypeVar("T")
-
-LOCK_NAME = ".lock"
 MAX_TEXT_BYTES = 256 * 2**20
 FORMULA_STARTS = ("=", "+", "-", "@")
 
@@ -108,46 +104,22 @@ def original_cell(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and cell[1:].startswith(FORMULA_STARTS) else cell
 
 
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Keeps other commands out of `folder`. The system releases the lock however this process ends."""
-    folder.mkdir(parents=True, exist_ok=True)
-    with (folder / LOCK_NAME).open("w") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise CarveError(f"Another command is working in {folder}. Wait for it, or stop it.") from None
-        yield
-
-
-def check_is_ours(folder: Path, manifest: str, kind: str) -> None:
-    """Refuses to write into a folder that has other files and not this manifest."""
-    if not folder.exists() or (folder / manifest).is_file():
-        return
-    if folder.is_file() or set(folder.iterdir()) - {folder / LOCK_NAME, partial_name(folder / manifest)}:
-        raise CarveError(f"{folder} exists and is not a {kind} folder. Choose another --out.")
-
-
-@dataclass(frozen=True)
-class _Versioned:
-    format_version: int
-
-
-def read_manifest(path: Path, schema: type[T], newest_version: int) -> T:
-    """The JSON file that describes a data or run folder."""
-    content = path.read_bytes()
-    try:
-        version = msgspec.json.decode(content, type=_Versioned).format_version
-        if version > newest_version:
-            raise CarveError(
-                f"{path} has format version {version}, and this release reads up to {newest_version}. "
-                "Upgrade deep-carving."
-            )
-        return msgspec.json.decode(content, type=schema)
-    except msgspec.DecodeError as error:
-        raise CarveError(f"{path} is damaged: {error}. Restore it, or make the folder again.") from None
-
-
 def to_json(value: object) -> str:
     """Dataclasses become objects, and NaN becomes null."""
     return msgspec.json.format(msgspec.json.encode(value)).decode() + "\n"
+
+
+def write_arrays(path: Path, **arrays: np.ndarray) -> None:
+    """As HDF5, uncompressed, which every build of Caffe reads."""
+    # Through a Python file, since HDF5's own driver reports a full disk late, and at length.
+    with replacing(path) as partial, partial.open("w+b") as stream, h5py.File(stream, "w") as file:
+        for name, array in arrays.items():
+            file.create_dataset(name, data=array, track_times=False)
+
+
+def read_arrays(path: Path, *needed: str) -> dict[str, np.ndarray]:
+    """Every data set of an HDF5 file, which must have the `needed` ones."""
+    with suppress(OSError, KeyError, TypeError), h5py.File(path, "r", locking=False) as file:
+        if all(name in file for name in needed):
+            return {name: file[name][()] for name in file}
+    raise CarveError(f"{path} is missing or damaged. Restore it from a copy.")

@@ -10,12 +10,13 @@ from pathlib import Path
 
 import numpy as np
 import scipy.io
+from common import prepare_and_report
 from numpy.random import Generator
 from scipy.io.matlab import MatReadError
 
 from carving.arrays import Labels
 from carving.cli.console import print_table, run_reporting_errors
-from carving.cli.prep import add_output_arguments, prepare_and_report
+from carving.cli.prep import add_output_arguments
 from carving.data.download import download, unpack
 from carving.data.examples import Example, name_key
 from carving.data.folder import DataFolder

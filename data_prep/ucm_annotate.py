@@ -8,7 +8,7 @@ development set, except for five concepts that are drawn to be new.
 import argparse
 import sys
 from collections.abc import Iterator
-from dataclasses import astuple
+from dataclasses import astuple, fields
 from pathlib import Path
 
 import numpy as np
@@ -19,15 +19,18 @@ from carving.annotate.evaluation import BASELINE, logits_of, measure_baseline, m
 from carving.annotate.folder import TEST, AnnotatorFolder, Scored, write_scored
 from carving.annotate.labels import TextLabels, label_by_text
 from carving.annotate.measures import MEASURE_NAMES, Measures, Truth, measure
+from carving.annotate.rules import RULES, tune_rules
 from carving.annotate.samples import Samples, samples_of
 from carving.annotate.texts import ImageText, read_texts
-from carving.annotate.thresholds import RULES, tune_rules
-from carving.annotate.training import train_annotator
-from carving.cli.annotate import add_model_options, chosen_backbone, model_options, print_mentions
+from carving.annotate.training import AnnotatorOptions, train_annotator
+from carving.backbones import DEFAULT_BACKBONE, open_features
+from carving.cli.annotate import add_model_options, model_keywords
 from carving.cli.console import print_table, run_reporting_errors
 from carving.data.examples import Example
+from carving.engines import ScoringEngine
 from carving.errors import CarveError
-from carving.files import file_digest, locked
+from carving.files import file_digest
+from carving.folders import locked
 
 CONCEPTS = Path(__file__).with_name("ucm_concepts.txt")
 NEW_CONCEPTS = 5
@@ -111,12 +114,17 @@ def main(words: list[str] | None = None) -> None:
     captions = arguments.captions or ucmerced.find(arguments.ucm_dir, "captions.csv")
     val_table = [[f"development, {FOLDS} folds", *MEASURE_NAMES]]
     test_table = [[f"test, {len(test.images)} images", *MEASURE_NAMES]]
-    with chosen_backbone(arguments) as backbone:
+    chosen = model_keywords(arguments)
+    options = AnnotatorOptions(
+        **{one.name: chosen[one.name] for one in fields(AnnotatorOptions) if one.name in chosen}
+    )
+    with ScoringEngine(arguments.engine) as engine:
+        backbone = open_features(chosen.get("backbone", DEFAULT_BACKBONE), engine)
         for source, texts in training_labels(captions, splits["train"], concepts).items():
             out = arguments.out / source
             print(f"\n{out}")
-            print_mentions(texts)
-            annotator = train_annotator(texts, development, backbone, out, model_options(arguments))
+            print_table([("concept", "images"), *texts.mentions().items()])
+            annotator = train_annotator(texts, development, backbone, out, options)
             scored_val, scored_test = (
                 Scored(logits_of(annotator, backbone, split.images), split.truth) for split in (val, test)
             )

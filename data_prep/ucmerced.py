@@ -9,9 +9,10 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from common import prepare_and_report
 
 from carving.cli.console import run_reporting_errors
-from carving.cli.prep import add_output_arguments, prepare_and_report
+from carving.cli.prep import add_output_arguments
 from carving.data.examples import Example
 from carving.data.images import find_images
 from carving.data.tables import read_entries

@@ -10,11 +10,11 @@ import sys
 from fnmatch import fnmatch
 from pathlib import Path
 
+from carving import api
 from carving.annotate.concepts import Concept, read_concepts
-from carving.annotate.evaluation import submit
 from carving.annotate.samples import read_concept_lists
 from carving.annotate.webupv import read_records
-from carving.cli.annotate import add_model_options, saved_backbone, train_and_report
+from carving.cli.annotate import add_model_options, model_keywords, print_annotator
 from carving.cli.console import run_reporting_errors
 from carving.data.examples import name_key
 from carving.data.images import is_visible
@@ -36,12 +36,17 @@ def survey(clef_dir: Path) -> tuple[list[Path], list[Path]]:
     return sorted(image_folders), sorted(files)
 
 
-def find(clef_dir: Path, files: list[Path], pattern: str) -> Path:
+def find(clef_dir: Path, files: list[Path], pattern: str) -> list[Path]:
     """A file that was unpacked beside its archive counts once."""
     found = {path.name.removesuffix(".gz"): path for path in reversed(files)}
     matches = [path for name, path in found.items() if fnmatch(name, pattern)]
     if not matches:
         raise CarveError(f"{clef_dir} has no file {pattern}. Unpack the whole collection there.")
+    return sorted(matches)
+
+
+def find_one(clef_dir: Path, files: list[Path], pattern: str) -> Path:
+    matches = find(clef_dir, files, pattern)
     if len(matches) > 1:
         raise CarveError(
             f"Several files match {pattern}:\n{indented(matches)}\nKeep one release in {clef_dir}."
@@ -60,29 +65,26 @@ def main(words: list[str] | None = None) -> None:
     parser.add_argument("--out", type=Path, required=True, metavar="ANNOTATOR", help="the folder to write")
     parser.add_argument("--concepts", type=Path, help="with synonyms (default: those of the concept lists)")
     add_model_options(parser)
-    arguments = parser.parse_args(words)
-    arguments.images, files = survey(arguments.clef_dir)
-    arguments.texts, arguments.dev, arguments.dev_lists, test_lists = (
-        find(arguments.clef_dir, files, pattern)
-        for pattern in (
-            "*train*_textual.scofeat",
-            "*dev*_groundtruth.txt",
-            "*dev*_conceptlists.txt",
-            "*test*_conceptlists.txt",
-        )
+    options = model_keywords(parser.parse_args(words))
+    clef_dir = options.pop("clef_dir")
+    images, files = survey(clef_dir)
+    dev, dev_lists, test_lists = (
+        find_one(clef_dir, files, pattern)
+        for pattern in ("*dev*_groundtruth.txt", "*dev*_conceptlists.txt", "*test*_conceptlists.txt")
     )
+    texts = find(clef_dir, files, "*train*_textual.scofeat")  # 2014's collection has train and train2
     concepts = (
-        read_concepts(arguments.concepts)
-        if arguments.concepts
-        else listed_concepts(arguments.dev_lists, test_lists)
+        read_concepts(options.pop("concepts"))
+        if "concepts" in options
+        else listed_concepts(dev_lists, test_lists)
     )
-    lines = read_concept_lists(test_lists, arguments.images, [concept.name for concept in concepts])
-    annotator = train_and_report(arguments, concepts)
-    with saved_backbone(annotator, arguments) as backbone:
-        for name, rule in annotator.record.rules.items():
-            path = annotator.path / f"submission-{name}.txt"
-            submit(annotator, backbone, rule, lines, path)
-            print(f"Wrote {path}")
+    read_concept_lists(test_lists, images, [concept.name for concept in concepts])  # before hours of training
+    annotator = api.annotate(texts, concepts, dev=dev, dev_lists=dev_lists, images=images, **options)
+    print_annotator(annotator)
+    for rule in api.RULES:
+        path = annotator / f"submission-{rule}.txt"
+        api.annotate_submit(annotator, test_lists, path, images=images, rule=rule, engine=options["engine"])
+        print(f"Wrote {path}")
 
 
 if __name__ == "__main__":

@@ -8,8 +8,8 @@ from carving.cli import main
 from carving.data.folder import DataFolder
 from carving.data.synthetic import write_scenes
 from carving.engines.caffe.engine import CaffeEngine
-from carving.training.driver import train
-from carving.training.settings import TrainOptions
+from carving.training.loop import train
+from carving.training.plan import Plan, TrainOptions
 from tests.file_server import FileServer
 from tests.support import ROOT, TINY_NET, TINY_SIZE
 
@@ -73,7 +73,7 @@ def data(scenes, tmp_path_factory):
 @pytest.fixture
 def train_tiny(data, caffe):
     def run(out, net=TINY_NET, data=data, engine=caffe, **options):
-        return train(data, out, TrainOptions(net=str(net), **options), engine)
+        return train(Plan(data, out, TrainOptions(net=str(net), **options)), engine)
 
     return run
 
@@ -81,7 +81,9 @@ def train_tiny(data, caffe):
 @pytest.fixture(scope="session")
 def carved(data, caffe, tmp_path_factory):
     """A finished run of four stages and two rounds. Tests must not change it."""
-    return train(data, tmp_path_factory.mktemp("carved") / "run", TrainOptions(net=str(TINY_NET)), caffe)
+    return train(
+        Plan(data, tmp_path_factory.mktemp("carved") / "run", TrainOptions(net=str(TINY_NET))), caffe
+    )
 
 
 @dataclass

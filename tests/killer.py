@@ -16,9 +16,9 @@ from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
+from carving.backbones import cache
 from carving.cli import main
 from carving.engines.caffe.process import WorkerProcess
-from carving.models.backbones import cache
 
 STEPS = {"os.rename", "os.remove", "os.mkdir", "shutil.copyfile", "call to Caffe"}
 PR_SET_CHILD_SUBREAPER = 36

@@ -5,7 +5,7 @@ import pytest
 
 from carving import api
 from carving.data.folder import DataFolder
-from carving.training.run_folder import RunFolder
+from carving.training.run import RunFolder
 from tests.annotate.collection import write_collection
 from tests.support import ROOT, TINY_NET, TINY_SIZE, final_weights, read_csv
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from carving.training.run_folder import RunFolder
+from carving.training.run import RunFolder
 from tests.annotate.collection import write_collection
 from tests.support import CARVE, ROOT, TINY_NET, TINY_SIZE, contents, edited_net, final_weights
 

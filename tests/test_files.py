@@ -1,7 +1,8 @@
 import pytest
 
 from carving.errors import CarveError
-from carving.files import locked, read_text, replacing, write_csv
+from carving.files import read_text, replacing, write_csv
+from carving.folders import locked
 from tests.support import read_csv
 
 

@@ -8,7 +8,7 @@ import pytest
 from carving import api
 from carving.compare.results import read_comparison
 from carving.data.folder import DataFolder
-from carving.training.run_folder import RunFolder
+from carving.training.run import RunFolder
 from tests.support import ROOT, TINY_NET, noise_image
 
 

@@ -18,10 +18,10 @@ from sklearn.multiclass import OneVsRestClassifier  # type: ignore[import-untype
 
 from carving.annotate.regression import DEFAULT_DECAY, fit
 from carving.arrays import Floats, Labels, Pixels
+from carving.backbones.base import Backbone
+from carving.backbones.cache import FeatureCache, Features
 from carving.cli.console import print_table, run_reporting_errors
 from carving.metrics import average_precision
-from carving.models.backbones.base import Backbone
-from carving.models.backbones.cache import FeatureCache, Features
 
 T = TypeVar("T")
 

@@ -10,8 +10,8 @@ from carving.cli.console import run_reporting_errors
 from carving.files import write_text
 from carving.formats.prototxt import as_text
 from carving.methods import SIGMOID
-from carving.training.net_folder import DEPLOY, NetFolder
-from carving.training.resolve import deploy_net
+from carving.nets.folder import DEPLOY, NetFolder
+from carving.nets.resolve import deploy_net
 
 HEADER = "# Derived from train_val.prototxt by tools/generate_deploy.py. Edit that file, not this one.\n"
 

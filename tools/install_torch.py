@@ -1,42 +1,42 @@
 """Install, into this Python, the build of PyTorch that supports the machine's card, or else the CPU build.
 
-It adds timm for the pretrained nets, with the torchvision that timm needs and this PyTorch allows.
+The pretrained nets need torchvision, which only imports beside the build of PyTorch that it was made for.
+So the two are always installed as a pair.
 """
 
+import argparse
 import subprocess
 import sys
-from importlib.util import find_spec
 
 from carving.cli.console import run_reporting_errors
 from carving.engines.cards import TORCH_VERSION, TORCHVISION_VERSION, advice, find_card, torch_build
 from carving.errors import CarveError
 
 INDEX = "https://download.pytorch.org/whl"
-PYPI_BUILD = "cu130"  # what PyPI has, under the plain version number
+PYPI_BUILD = "cu130"  # what PyPI has, under the plain version numbers. It also runs on a CPU.
+PRETRAINED = ["timm"]
 
 
-def attempts(build: str, installed: bool) -> list[list[str]]:
-    """pip's arguments: first for the indexes that the user has set up, then for PyTorch's own."""
-    exact = f"torch=={TORCH_VERSION}+{build}"
-    # A plain version number would be satisfied by any build that is already there.
-    usual = f"torch=={TORCH_VERSION}" if build == PYPI_BUILD and not installed else exact
-    vision = f"torchvision=={TORCHVISION_VERSION}"
-    return [
-        [usual, vision, "timm"],
-        [exact, f"{vision}+{build}", "timm", "--extra-index-url", f"{INDEX}/{build}"],
-    ]
+def attempts(build: str) -> list[list[str]]:
+    """pip's arguments, in the order to try them."""
+    # With == in the place of ===, any build of that version would do.
+    pypi = [f"torch==={TORCH_VERSION}", f"torchvision==={TORCHVISION_VERSION}"]
+    own = [f"torch=={TORCH_VERSION}+{build}", f"torchvision=={TORCHVISION_VERSION}+{build}"]
+    own += ["--extra-index-url", f"{INDEX}/{build}"]
+    return {PYPI_BUILD: [pypi, own], "cpu": [own, pypi]}.get(build, [own])
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("build", nargs="?", help="such as cpu or cu126 (default: the one for the card)")
     card = find_card()
-    build = torch_build(card) or "cpu"
+    build = parser.parse_args().build or torch_build(card) or "cpu"
     if card and build == "cpu":
         print(advice(card))
     print(f"Installing PyTorch {TORCH_VERSION}, build {build}", flush=True)
-    for arguments in attempts(build, installed=find_spec("torch") is not None):
-        done = subprocess.run(
-            [sys.executable, "-m", "pip", "install", "--quiet", *arguments], capture_output=True, text=True
-        )
+    for arguments in attempts(build):
+        command = [sys.executable, "-m", "pip", "install", "--quiet", *arguments, *PRETRAINED]
+        done = subprocess.run(command, capture_output=True, text=True)
         if done.returncode == 0:
             return
     raise CarveError(

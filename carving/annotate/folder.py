@@ -3,29 +3,26 @@
 annotator.json is written last, so a folder that has it is whole.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-import h5py
 import numpy as np
 
 from carving.annotate.concepts import Concept
 from carving.annotate.measures import Truth
 from carving.annotate.regression import Normaliser, Regression
-from carving.annotate.thresholds import Normalisation, Rule
-from carving.arrays import Floats, Labels, Pixels
-from carving.data.images import load_centre_square
+from carving.annotate.rules import Normalisation, Rule
+from carving.arrays import Floats
+from carving.backbones import Backbone, load_backbone
 from carving.engines.base import Engine
 from carving.errors import CarveError
-from carving.files import read_manifest, replacing
-from carving.models.backbones import Backbone, load_backbone
+from carving.files import read_arrays, write_arrays
+from carving.folders import ANNOTATOR
+from carving.models.feature_head import FeatureTagger
 from carving.models.tagger import Tagger
 
-FORMAT_VERSION = 1
-MANIFEST = "annotator.json"
-UNFINISHED = ".annotator-unfinished"  # marks the folder as ours until it has its manifest
 BACKBONE = "backbone"
 REGRESSION = "regression.h5"
 DEVELOPMENT, TEST = "development", "test"  # NAME.h5 holds the logits and truth of that set, for the report
@@ -66,25 +63,6 @@ class Scored:
     truth: Truth
 
 
-@dataclass
-class AnnotatorTagger(Tagger):
-    backbone: Backbone
-    regression: Regression
-    rule: Rule
-    attributes: list[str]
-    image_size: tuple[int, int]
-
-    def load(self, path: Path) -> Pixels:
-        return load_centre_square(path, self.backbone.size)
-
-    def score_batches(self, images: Iterable[Pixels]) -> Iterator[Floats]:
-        for features in self.backbone.feature_batches(images):
-            yield self.rule.scaling(self.regression.logits(features))
-
-    def decide(self, scores: Floats) -> Labels:
-        return self.rule.decide(scores)
-
-
 @dataclass(frozen=True)
 class AnnotatorFolder:
     path: Path
@@ -92,16 +70,11 @@ class AnnotatorFolder:
 
     @classmethod
     def open(cls, path: Path) -> Self:
-        if not (path / MANIFEST).is_file():
-            if (path / UNFINISHED).exists():
-                raise CarveError(f"{path} is unfinished. Run its `carve annotate train` command again.")
-            cause = f"it has no {MANIFEST}" if path.exists() else "it does not exist"
-            raise CarveError(f"{path} is not an annotator: {cause}. `carve annotate train` makes one.")
-        record = read_manifest(path / MANIFEST, AnnotatorRecord, FORMAT_VERSION)
+        record = ANNOTATOR.read(path, AnnotatorRecord)
         widths = {len(record.mentions), *(len(rule.thresholds) for rule in record.rules.values())}
         if widths != {len(record.concepts)} or record.inputs.rule not in record.rules:
             raise CarveError(
-                f"{path / MANIFEST} is damaged: its rules do not fit its concepts. Restore it from a copy."
+                f"{path / ANNOTATOR.manifest} is damaged: its rules do not fit its concepts. Restore it."
             )
         return cls(path, record)
 
@@ -116,7 +89,7 @@ class AnnotatorFolder:
             )
         return self.record.rules[name or self.record.inputs.rule]
 
-    def backbone(self, engine: Engine | None) -> Backbone:
+    def backbone(self, engine: Engine) -> Backbone:
         return load_backbone(self.path / BACKBONE, engine)
 
     def regression(self) -> Regression:
@@ -126,9 +99,16 @@ class AnnotatorFolder:
         )
         return Regression(Normaliser(mean, self.record.blocks), weights, bias)
 
-    def tagger(self, engine: Engine | None = None, rule: str | None = None) -> AnnotatorTagger:
+    def tagger(self, engine: Engine, rule: str | None = None) -> Tagger:
         chosen, regression, backbone = self.rule(rule), self.regression(), self.backbone(engine)
-        return AnnotatorTagger(backbone, regression, chosen, self.names, (backbone.size, backbone.size))
+        return FeatureTagger(
+            backbone,
+            lambda batches: (chosen.scaling(regression.logits(batch)) for batch in batches),
+            self.names,
+            (backbone.size, backbone.size),
+            chosen.thresholds,
+            keeps_aspect=True,
+        )
 
     def scored(self, name: str) -> Scored | None:
         if not (path := self.path / f"{name}.h5").is_file():
@@ -139,24 +119,15 @@ class AnnotatorFolder:
 
 def write_regression(folder: Path, regression: Regression) -> None:
     arrays = {"mean": regression.normalise.mean, "weights": regression.weights, "bias": regression.bias}
-    _write_arrays(folder / REGRESSION, arrays)
+    write_arrays(folder / REGRESSION, **arrays)
 
 
 def write_scored(folder: Path, name: str, scored: Scored) -> None:
-    _write_arrays(folder / f"{name}.h5", {"logits": scored.logits, **vars(scored.truth)})
-
-
-def _write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
-    with replacing(path) as partial, partial.open("w+b") as stream, h5py.File(stream, "w") as file:
-        for name, array in arrays.items():
-            file.create_dataset(name, data=array, track_times=False)
+    write_arrays(folder / f"{name}.h5", logits=scored.logits, **vars(scored.truth))
 
 
 def _read_arrays(path: Path, last_axes: Mapping[str, int]) -> list[np.ndarray]:
-    try:
-        with h5py.File(path, "r", locking=False) as file:
-            if all(file[name].shape[-1:] == (length,) for name, length in last_axes.items()):
-                return [file[name][:] for name in last_axes]
-    except (OSError, KeyError):
-        pass
-    raise CarveError(f"{path} is missing, damaged or from another annotator. Restore it from a copy.")
+    arrays = read_arrays(path, *last_axes)
+    if any(arrays[name].shape[-1:] != (length,) for name, length in last_axes.items()):
+        raise CarveError(f"{path} is from another annotator. Restore it from a copy.")
+    return [arrays[name] for name in last_axes]

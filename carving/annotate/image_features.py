@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from carving.arrays import Pixels
+from carving.backbones.base import Backbone
+from carving.backbones.cache import FeatureCache, Features
 from carving.data.images import UnreadableImageError, image_file_digest, load_centre_square, read_in_parallel
 from carving.errors import CarveError, counted, indented
-from carving.models.backbones.base import Backbone
-from carving.models.backbones.cache import FeatureCache, Features
 from carving.progress import progress_bar
 
 ERRORS_SHOWN = 10

@@ -29,6 +29,9 @@ class TextLabels:
     def names(self) -> list[str]:
         return [concept.name for concept in self.concepts]
 
+    def mentions(self) -> dict[str, int]:
+        return dict(zip(self.names, self.labels.sum(axis=0).tolist(), strict=True))
+
     def examples(self) -> list[Example]:
         names = self.names
         return [

@@ -15,8 +15,8 @@ import numpy as np
 from carving.annotate.axes import Axes
 from carving.annotate.lbfgs import minimise
 from carving.arrays import Floats, Labels
+from carving.backbones.cache import Features
 from carving.errors import CarveError, counted
-from carving.models.backbones.cache import Features
 from carving.progress import progress_bar
 
 log = logging.getLogger(__name__)

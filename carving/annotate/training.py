@@ -14,16 +14,17 @@ from pathlib import Path
 import numpy as np
 
 import carving
-from carving.annotate import folder, regression, thresholds
+from carving.annotate import folder, regression, rules
 from carving.annotate.folder import AnnotatorFolder, AnnotatorRecord, Inputs, Scored
 from carving.annotate.image_features import ImageFeatures
 from carving.annotate.labels import TextLabels
 from carving.annotate.samples import Samples
 from carving.arrays import Labels
+from carving.backbones import Backbone
+from carving.backbones.cache import Features
 from carving.errors import CarveError, counted, indented
-from carving.files import LOCK_NAME, locked, to_json, write_text
-from carving.models.backbones import Backbone
-from carving.models.backbones.cache import Features
+from carving.files import to_json
+from carving.folders import ANNOTATOR
 
 log = logging.getLogger(__name__)
 
@@ -36,16 +37,14 @@ SKIP_ADVICE = (
 @dataclass(frozen=True)
 class AnnotatorOptions:
     decay: float = regression.DEFAULT_DECAY
-    normalisation: thresholds.Normalisation = "sample"  # of Runs 1 and 2
+    normalisation: rules.Normalisation = "sample"  # of Runs 1 and 2
     rule: str | None = None
     skip_unreadable: bool = False
 
 
 def check_request(out: Path, options: AnnotatorOptions, has_development_set: bool) -> None:
     """What can be refused before anything is read."""
-    ours = (out / folder.MANIFEST).is_file() or (out / folder.UNFINISHED).is_file()
-    if out.exists() and not ours and (out.is_file() or set(out.iterdir()) - {out / LOCK_NAME}):
-        raise CarveError(f"{out} exists and is not an annotator's folder. Choose another --out.")
+    ANNOTATOR.check_free(out)
     if not 0 < options.decay < math.inf:
         raise CarveError(f"--decay is {options.decay}. Choose a number above 0.")
     if not has_development_set and (options.rule or options.normalisation != "sample"):
@@ -58,18 +57,16 @@ def train_annotator(
     """A folder that was made from the same inputs is left as it is, so a Makefile can always call this."""
     check_request(out, options, development is not None)
     regression.check_width(backbone.width)
-    with locked(out):
+    with ANNOTATOR.claim(out):
         files = ImageFeatures(backbone)
         inputs = _identify(texts, development, backbone, options, files)
-        if (out / folder.MANIFEST).is_file():
+        if ANNOTATOR.is_finished(out):
             _check_unchanged(AnnotatorFolder.open(out), inputs)
         else:
             if not options.skip_unreadable:
                 files.refuse_unreadable(texts.images, SKIP_ADVICE)
-            (out / folder.UNFINISHED).touch()
             record = _train(texts, development, backbone, inputs, files, out, options.skip_unreadable)
-            write_text(out / folder.MANIFEST, to_json(record))
-        (out / folder.UNFINISHED).unlink(missing_ok=True)
+            ANNOTATOR.write(out, record)
     return AnnotatorFolder.open(out)
 
 
@@ -91,7 +88,7 @@ def _identify(
         backbone=backbone.identity,
         decay=options.decay,
         normalisation=options.normalisation,
-        rule=options.rule or (thresholds.DEFAULT_RULE if development else thresholds.UNTUNED),
+        rule=options.rule or (rules.DEFAULT_RULE if development else rules.UNTUNED),
     )
 
 
@@ -131,16 +128,16 @@ def _train(
     model = regression.fit(features, backbone.blocks, labels, inputs.decay)
     if development:
         scored = Scored(model.all_logits(development_features), development.truth)
-        rules = thresholds.tune_rules(scored.logits, scored.truth, inputs.normalisation)
+        tuned = rules.tune_rules(scored.logits, scored.truth, inputs.normalisation)
         folder.write_scored(out, folder.DEVELOPMENT, scored)
     else:
         log.warning("Without --dev, a concept is a yes if it scores at least half of the image's best.")
-        rules = thresholds.untuned_rules(len(texts.concepts))
+        tuned = rules.untuned_rules(len(texts.concepts))
         (out / f"{folder.DEVELOPMENT}.h5").unlink(missing_ok=True)  # left by a stopped command that had one
     backbone.save(out / folder.BACKBONE)
     folder.write_regression(out, model)
     return AnnotatorRecord(
-        format_version=folder.FORMAT_VERSION,
+        format_version=ANNOTATOR.version,
         version=carving.__version__,
         concepts=texts.concepts,
         backbone=backbone.name,
@@ -149,7 +146,7 @@ def _train(
         images=len(labels),
         dropped=texts.dropped,
         mentions=labels.sum(axis=0).tolist(),
-        rules=rules,
+        rules=tuned,
     )
 
 

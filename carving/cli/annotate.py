@@ -2,32 +2,16 @@
 or a WEBUPV scofeat file. An image gets every concept that its text mentions."""
 
 import argparse
-import logging
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import astuple
 from pathlib import Path
+from typing import Any
 
-from carving.annotate import evaluation
-from carving.annotate.concepts import Concept, read_concepts
-from carving.annotate.folder import BACKBONE, DEVELOPMENT, TEST, AnnotatorFolder, Scored, write_scored
-from carving.annotate.labels import TextLabels, label_by_text
-from carving.annotate.measures import MEASURE_NAMES, Measures
-from carving.annotate.samples import read_concept_lists, read_samples
-from carving.annotate.texts import read_texts
-from carving.annotate.thresholds import DEFAULT_RULE, NORMALISATIONS, RULES
-from carving.annotate.training import AnnotatorOptions, check_request, train_annotator
+from carving import api
 from carving.cli.console import print_table
-from carving.cli.options import add_engine_option
-from carving.cli.prep import add_output_arguments, prepare_and_report
-from carving.data.sources import read_source
-from carving.engines import open_scoring_engine
+from carving.cli.options import add_engine_option, keywords
+from carving.cli.prep import add_output_arguments, print_counts
 from carving.errors import CarveError, counted
-from carving.files import locked, to_json, write_csv
-from carving.models.backbones import DEFAULT_BACKBONE, Backbone, needs_engine, open_backbone
-from carving.models.backbones.caffe_blob import CaffeBackbone
-
-log = logging.getLogger(__name__)
 
 CAFFE_OPTIONS = ("deploy", "weights", "mean", "scale", "blob")
 
@@ -62,14 +46,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    arguments.step(arguments)
+    vars(arguments).pop("step")(arguments)
 
 
 def _add_text_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("texts", type=Path, metavar="TEXTS", help="an `image,text` table, or a WEBUPV scofeat file")
+    add("texts", type=Path, nargs="+", metavar="TEXTS", help="an `image,text` table, or WEBUPV scofeat files")
     add("--concepts", type=Path, required=True, metavar="C", help="one to a line: `field[: synonym, ...]`")
-    add("--no-synonyms", action="store_true", help="use only the concepts' own names, as the paper does")
+    add(
+        "--no-synonyms",
+        dest="synonyms",
+        action="store_false",
+        help="use only the concepts' own names, as the paper does",
+    )
 
 
 def _add_labels_options(parser: argparse.ArgumentParser) -> None:
@@ -95,17 +84,16 @@ def _add_train_options(parser: argparse.ArgumentParser) -> None:
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
     """Shared with the scripts in data_prep/."""
-    add, usual = parser.add_argument, AnnotatorOptions()
-    add("--rule", choices=RULES, help=f"how to decide yes or no (default: {DEFAULT_RULE})")
+    add = parser.add_argument
+    add("--rule", choices=api.RULES, help="how to decide yes or no (default: calibrated)")
     add(
         "--normalisation",
-        choices=NORMALISATIONS,
-        default=usual.normalisation,
-        help="of the scores of run1 and run2 (default: %(default)s)",
+        choices=api.NORMALISATIONS,
+        help="of the scores of run1 and run2 (default: sample)",
     )
-    add("--decay", type=float, default=usual.decay, help="the L2 penalty, 1 / C (default: %(default)s)")
+    add("--decay", type=float, help="the L2 penalty, 1 / C (default: 0.1)")
     add("--skip-unreadable", action="store_true", help="leave such training images out, and go on")
-    add("--backbone", metavar="NAME", help=f"a short name or a timm model (default: {DEFAULT_BACKBONE})")
+    add("--backbone", metavar="NAME", help="a short name or a timm model (default: dinov2-small)")
     add_engine_option(parser)
     add = parser.add_argument_group("a Caffe net, in place of --backbone").add_argument
     add("--deploy", type=Path, metavar="P", help="its deploy.prototxt")
@@ -129,143 +117,64 @@ def _add_submit_options(parser: argparse.ArgumentParser) -> None:
     add("annotator", type=Path, metavar="ANNOTATOR")
     add("lists", type=Path, metavar="LISTS", help="WEBUPV concept lists: `ID concept ...`")
     add("--out", type=Path, required=True, metavar="FILE", help="the submission to write")
-    add("--rule", choices=RULES, help="(default: the one chosen in training)")
+    add("--rule", choices=api.RULES, help="(default: the one chosen in training)")
     add_engine_option(parser)
 
 
 def _labels(arguments: argparse.Namespace) -> None:
-    if arguments.csv:
-        _check_output("--csv", arguments.csv, arguments.texts, arguments.concepts)
-    texts = _text_labels(arguments, _concepts(arguments))
-    print_mentions(texts)
-    if arguments.csv:
-        rows = [(example.image.absolute(), ";".join(example.labels)) for example in texts.examples()]
-        write_csv(arguments.csv, [("image", "labels"), *rows])
+    found = api.annotate_labels(**keywords(arguments))
+    _print_mentions(found.mentions(), len(found.images), found.dropped)
 
 
 def _prep(arguments: argparse.Namespace) -> None:
-    others = {split: read_source(path) for split in ("val", "test") if (path := getattr(arguments, split))}
-    texts = _text_labels(arguments, _concepts(arguments))
-    print(_kept(texts))
-    command = ["carve", "annotate", "prep", str(arguments.texts.absolute())]
-    paths = [(option, getattr(arguments, option)) for option in ("concepts", *others)]
-    for option, path in [*paths, *(("images", folder) for folder in arguments.images)]:
-        command += [f"--{option}", str(path.absolute())]
-    if arguments.no_synonyms:
-        command.append("--no-synonyms")
-    prepare_and_report({"train": texts.examples(), **others}, arguments, command)
+    print_counts(api.annotate_prep(**keywords(arguments)))
 
 
 def _train(arguments: argparse.Namespace) -> None:
-    if arguments.dev_lists and not arguments.dev:
-        raise CarveError("--dev-lists needs its ground truth. Name that with --dev.")
-    train_and_report(arguments, _concepts(arguments))
+    print_annotator(api.annotate(**model_keywords(arguments)))
 
 
-def train_and_report(arguments: argparse.Namespace, concepts: list[Concept]) -> AnnotatorFolder:
-    options, names = model_options(arguments), [concept.name for concept in concepts]
-    check_request(arguments.out, options, bool(arguments.dev))
-    development = arguments.dev and read_samples(arguments.dev, arguments.dev_lists, arguments.images, names)
-    with chosen_backbone(arguments) as backbone:
-        texts = _text_labels(arguments, concepts)
-        print_mentions(texts)
-        annotator = train_annotator(texts, development, backbone, arguments.out, options)
-    if scored := annotator.scored(DEVELOPMENT):
+def model_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
+    """With a Caffe net's options gathered as the backbone."""
+    options = keywords(arguments)
+    if given := {name: options.pop(name) for name in CAFFE_OPTIONS if name in options}:
+        if arguments.backbone or not {"deploy", "weights"} <= set(given):
+            raise CarveError(
+                f"--{next(iter(given))} is for a Caffe net, which needs --deploy and --weights, "
+                "not --backbone."
+            )
+        options["backbone"] = api.CaffeFeatures(**given)
+    return options
+
+
+def print_annotator(path: Path) -> None:
+    found = api.describe_annotator(path)
+    _print_mentions(found.mentions, found.images, found.dropped)
+    if found.rules:
         print()
-        print_measures(evaluation.measure_annotator(annotator, scored))
-        print(f"On the {counted(len(scored.logits), 'development sample')} that the rules were tuned on.")
-    print(f"{annotator.path} is ready for `carve predict`, with the rule {annotator.record.inputs.rule}.")
-    return annotator
+        _print_measures(found.rules)
+        print(f"On the {counted(found.samples, 'development sample')} that the rules were tuned on.")
+    print(f"{path} is ready for `carve predict`, with the rule {found.rule}.")
 
 
 def _eval(arguments: argparse.Namespace) -> None:
-    annotator = AnnotatorFolder.open(arguments.annotator)
-    samples = read_samples(arguments.truth, arguments.lists, arguments.images, annotator.names)
-    with saved_backbone(annotator, arguments) as backbone:
-        scored = Scored(evaluation.logits_of(annotator, backbone, samples.images), samples.truth)
-    measures = evaluation.measure_annotator(annotator, scored)
+    found = api.annotate_eval(**keywords(arguments, "json"))
     if arguments.json:
-        print(to_json({"samples": len(samples.images), "rules": measures}), end="")
+        print(api.to_json({"samples": found.samples, "rules": found.rules}), end="")
     else:
-        print_measures(measures)
-        concepts = int(samples.truth.judged.any(axis=0).sum())
-        print(f"{counted(len(samples.images), 'sample')}, {counted(concepts, 'concept')}")
-    try:
-        with locked(annotator.path):
-            write_scored(annotator.path, TEST, scored)
-    except (OSError, CarveError):  # somebody else's annotator, or one in use, can still be scored
-        log.warning("These scores cannot be saved in %s, so its report will lack them.", annotator.path)
+        _print_measures(found.rules)
+        print(f"{counted(found.samples, 'sample')}, {counted(found.concepts, 'concept')}")
 
 
 def _submit(arguments: argparse.Namespace) -> None:
-    annotator = AnnotatorFolder.open(arguments.annotator)
-    rule = annotator.rule(arguments.rule)
-    _check_output("--out", arguments.out, arguments.lists)
-    lines = read_concept_lists(arguments.lists, arguments.images, annotator.names)
-    with saved_backbone(annotator, arguments) as backbone:
-        evaluation.submit(annotator, backbone, rule, lines, arguments.out)
-    print(f"Wrote {counted(len(lines), 'line')} to {arguments.out}")
+    print(f"Wrote {counted(api.annotate_submit(**keywords(arguments)), 'line')} to {arguments.out}")
 
 
-def _check_output(option: str, path: Path, *inputs: Path) -> None:
-    if path.is_dir() or path.resolve() in [one.resolve() for one in inputs]:
-        raise CarveError(
-            f"{option} {path} is {'a folder' if path.is_dir() else 'an input'}. Name a new file."
-        )
+def _print_mentions(mentions: Mapping[str, int], images: int, dropped: int) -> None:
+    print_table([("concept", "images"), *mentions.items()])
+    print(f"{counted(images, 'image')} with a concept; {dropped} without one, and dropped.")
 
 
-def _concepts(arguments: argparse.Namespace) -> list[Concept]:
-    concepts = read_concepts(arguments.concepts)
-    return [Concept(concept.name) for concept in concepts] if arguments.no_synonyms else concepts
-
-
-def _text_labels(arguments: argparse.Namespace, concepts: list[Concept]) -> TextLabels:
-    return label_by_text(read_texts(arguments.texts, arguments.images), concepts)
-
-
-def model_options(arguments: argparse.Namespace) -> AnnotatorOptions:
-    return AnnotatorOptions(
-        arguments.decay, arguments.normalisation, arguments.rule, arguments.skip_unreadable
-    )
-
-
-@contextmanager
-def chosen_backbone(arguments: argparse.Namespace) -> Iterator[Backbone]:
-    given = {name: value for name in CAFFE_OPTIONS if (value := getattr(arguments, name)) is not None}
-    if not given:
-        yield open_backbone(arguments.backbone or DEFAULT_BACKBONE)
-        return
-    if arguments.backbone or not {"deploy", "weights"} <= set(given):
-        raise CarveError(
-            f"--{next(iter(given))} is for a Caffe net, which needs --deploy and --weights, not --backbone."
-        )
-    with open_scoring_engine(arguments.engine) as engine:
-        backbone = CaffeBackbone(engine, **given)
-        mean = f"the mean {arguments.mean}" if arguments.mean else "no --mean"
-        log.info(
-            "Features: %d from %r, at %d pixels, with %s.", backbone.width, backbone.blob, backbone.size, mean
-        )
-        yield backbone
-
-
-@contextmanager
-def saved_backbone(annotator: AnnotatorFolder, arguments: argparse.Namespace) -> Iterator[Backbone]:
-    if needs_engine(annotator.path / BACKBONE):
-        with open_scoring_engine(arguments.engine) as engine:
-            yield annotator.backbone(engine)
-    else:
-        yield annotator.backbone(None)
-
-
-def print_mentions(texts: TextLabels) -> None:
-    print_table([("concept", "images"), *zip(texts.names, texts.labels.sum(axis=0), strict=True)])
-    print(_kept(texts), flush=True)
-
-
-def _kept(texts: TextLabels) -> str:
-    return f"{counted(len(texts.images), 'image')} with a concept; {texts.dropped} without one, and dropped."
-
-
-def print_measures(measures: Mapping[str, Measures]) -> None:
+def _print_measures(measures: Mapping[str, api.Measures]) -> None:
     rows = [(name, *(f"{value:.3f}" for value in astuple(found))) for name, found in measures.items()]
-    print_table([("rule", *MEASURE_NAMES), *rows])
+    print_table([("rule", *api.MEASURE_NAMES), *rows])

@@ -4,14 +4,11 @@ sigmoid baseline. The same command resumes; more methods, seeds or sweeps add to
 import argparse
 from pathlib import Path
 
+from carving import api
 from carving.cli.console import print_table
-from carving.cli.train import add_training_options, listed, training_options
-from carving.compare.results import CONFIDENCE, MANIFEST, NO_SPREAD, TABLE, Comparison, Summary
-from carving.compare.rows import ROW_NAMES, Finetune, Plan
-from carving.compare.runner import compare
-from carving.data.folder import DataFolder
-from carving.errors import CarveError, counted
-from carving.files import to_json
+from carving.cli.options import keywords
+from carving.cli.train import add_training_options, listed
+from carving.errors import counted
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,11 +20,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=listed,
         default=(),
         metavar="A,B",
-        help=f"of {', '.join(ROW_NAMES)} (default: the paper's table)",
+        help=f"of {', '.join(api.ROW_NAMES)} (default: the paper's table)",
     )
-    add("--seeds", type=int, default=Plan.seeds, metavar="N", help="counted up from --seed (default: 3)")
+    add("--seeds", type=int, metavar="N", help="counted up from --seed (default: 3)")
     add(
         "--sweep",
+        dest="sweeps",
         action="append",
         default=[],
         metavar="SETTING=A,B",
@@ -43,41 +41,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    released = arguments.finetune_deploy, arguments.finetune_weights, arguments.finetune_mean
-    if any(released) and not all(released[:2]):
-        raise CarveError("The finetune row needs both --finetune-deploy and --finetune-weights.")
-    plan = Plan(
-        arguments.methods,
-        arguments.seeds,
-        training_options(arguments),
-        arguments.sweep,
-        Finetune(*released) if any(released) else None,
-        arguments.split,
-    )
-    comparison = compare(
-        DataFolder(arguments.data), arguments.out, plan, arguments.engine, arguments.precision
-    )
+    comparison = api.compare(**keywords(arguments, "json"))
     if arguments.json:
-        print(to_json(comparison), end="")
+        print(api.to_json(comparison), end="")
     else:
         _print(comparison)
-        print(f"Also in {arguments.out / TABLE} and {MANIFEST}. `carve report` draws them.")
+        print(f"Also in {arguments.out / 'results.csv'} and comparison.json. `carve report` draws them.")
 
 
-def _print(comparison: Comparison) -> None:
+def _print(comparison: api.Comparison) -> None:
     versus = f"vs {comparison.baseline}"
     rows = [(row.name, *_cells(row.precision_at_k), *_cells(row.map)) for row in comparison.rows]
     print_table([(comparison.net, "precision at K", versus, "mAP", versus), *rows])
     print(
         f"\nPercent, on {comparison.images} {comparison.split} images: mean +- standard deviation over "
         f"{counted(len(comparison.rows[0].trials), 'seed')}, and the paired difference with its "
-        f"{CONFIDENCE:.0%} interval."
+        f"{api.CONFIDENCE:.0%} interval."
     )
     if comparison.lacks_an_interval():
-        print(NO_SPREAD)
+        print(api.NO_SPREAD)
 
 
-def _cells(summary: Summary) -> tuple[str, str]:
+def _cells(summary: api.Summary) -> tuple[str, str]:
     score = f"{100 * summary.mean:.1f}" + (
         "" if summary.spread is None else f" +- {100 * summary.spread:.1f}"
     )

@@ -5,8 +5,7 @@ import argparse
 import shlex
 from pathlib import Path
 
-from carving.training.net_folder import DEPLOY
-from carving.training.resnet.folder import convert_resnet
+from carving import api
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,9 +16,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    converted = convert_resnet(arguments.name, arguments.out, arguments.crop)
+    converted = api.convert(**vars(arguments))
     net, weights, deploy = (
-        shlex.quote(str(path)) for path in (arguments.out, converted.weights, arguments.out / DEPLOY)
+        shlex.quote(str(path))
+        for path in (arguments.out, converted.weights, arguments.out / "deploy.prototxt")
     )
     labels = f" --labels {shlex.quote(str(converted.class_names))}" if converted.class_names else ""
     print(

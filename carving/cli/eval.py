@@ -2,22 +2,12 @@
 of true attributes; mean average precision; and the F1 of a run's yes-or-no answers."""
 
 import argparse
-import logging
 import math
-from dataclasses import asdict
 from pathlib import Path
 
+from carving import api
 from carving.cli.console import print_table
 from carving.cli.options import add_engine_option, add_released_options, released_files
-from carving.data.folder import DataFolder
-from carving.engines import open_scoring_engine
-from carving.files import to_json
-from carving.metrics import Scores
-from carving.models.evaluation import evaluate, split_to_score
-from carving.models.released import released_tagger
-from carving.training.run_folder import RunFolder
-
-log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,28 +23,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     released = released_files(arguments)
-    if released:
-        data, epoch = DataFolder(arguments.data or arguments.folder), None
-    else:
-        trained = RunFolder.open(arguments.folder)
-        epoch = trained.best_stage().epoch
-        data = DataFolder(arguments.data) if arguments.data else trained.find_data()
-        if not trained.finished:
-            log.warning("%s is unfinished: it is at epoch %d.", trained.path, trained.record.stages[-1].epoch)
-    split = split_to_score(data, arguments.split)
-    with open_scoring_engine(arguments.engine) as engine:
-        tagger = released_tagger(released, engine, data) if released else trained.tagger(engine)
-        scores = evaluate(tagger, data, split)
+    data = arguments.data or (arguments.folder if released else None)
+    scores = api.evaluate(
+        released or arguments.folder, data=data, split=arguments.split, engine=arguments.engine
+    )
     if arguments.json:
-        print(to_json({"split": split, "epoch": epoch, **asdict(scores)}), end="")
+        print(api.to_json(scores), end="")
     else:
-        print_scores(
-            scores,
-            f"{split} images, with {released.weights if released else f'the snapshot of epoch {epoch}'}",
-        )
+        model = released.weights if released else f"the snapshot of epoch {scores.epoch}"
+        print_scores(scores, f"{scores.split} images, with {model}")
 
 
-def print_scores(scores: Scores, scored_on: str) -> None:
+def print_scores(scores: api.Scores, scored_on: str) -> None:
     print_table(
         [
             ("attribute", "images", "precision at K", "recall at K", "AP", "F1"),

@@ -3,15 +3,15 @@
 import argparse
 from dataclasses import fields
 from pathlib import Path
+from typing import Any
 
-from carving.engines import ENGINE_NAMES
+from carving import api
 from carving.errors import CarveError
-from carving.models.released import ReleasedFiles
 
 
 def add_engine_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--engine", choices=ENGINE_NAMES, default="auto", help="what runs the net (default: auto)"
+        "--engine", choices=api.ENGINE_NAMES, default="auto", help="what runs the net (default: auto)"
     )
 
 
@@ -30,10 +30,10 @@ def add_released_options(parser: argparse.ArgumentParser) -> None:
     add("--output", metavar="BLOB", help="the blob to read (default: the last Softmax or Sigmoid output)")
 
 
-def released_files(arguments: argparse.Namespace) -> ReleasedFiles | None:
+def released_files(arguments: argparse.Namespace) -> api.ReleasedFiles | None:
     given = {
         field.name: value
-        for field in fields(ReleasedFiles)
+        for field in fields(api.ReleasedFiles)
         if (value := getattr(arguments, field.name)) is not None
     }
     if not given:
@@ -42,4 +42,11 @@ def released_files(arguments: argparse.Namespace) -> ReleasedFiles | None:
         raise CarveError(
             f"--{next(iter(given))} is for a released model, which needs both --deploy and --weights."
         )
-    return ReleasedFiles(**given)
+    return api.ReleasedFiles(**given)
+
+
+def keywords(arguments: argparse.Namespace, *left_out: str) -> dict[str, Any]:
+    """The options that were given, as `api` takes them."""
+    return {
+        name: value for name, value in vars(arguments).items() if value is not None and name not in left_out
+    }

@@ -3,15 +3,11 @@ attribute, or a table: `image,labels` (several joined by ;), a 0/1 column per at
 
 import argparse
 import logging
-from collections.abc import Sequence
 from pathlib import Path
 
+from carving import api
 from carving.cli.console import print_table
-from carving.data.examples import Example
-from carving.data.folder import DataFolder
-from carving.data.prep import PrepOptions, prepare
-from carving.data.prep_sources import prepare_sources
-from carving.training.net_folder import NetFolder
+from carving.cli.options import keywords
 
 log = logging.getLogger(__name__)
 
@@ -40,38 +36,17 @@ def add_output_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    sources = {split: path for split in ("train", "val", "test") if (path := getattr(arguments, split))}
-    options = _options(arguments, arguments.seed)
-    print_counts(prepare_sources(sources, arguments.out, options, arguments.root, arguments.labels))
+    print_counts(api.prep(**keywords(arguments)))
 
 
-def prepare_and_report(
-    examples: dict[str, list[Example]], arguments: argparse.Namespace, command: Sequence[str]
-) -> DataFolder:
-    data = prepare(examples, arguments.out, _options(arguments), command)
-    print_counts(data)
-    return data
-
-
-def _options(arguments: argparse.Namespace, seed: int = 0) -> PrepOptions:
-    size = NetFolder(arguments.net).image_size if arguments.net else arguments.size
-    return PrepOptions(size, seed, arguments.skip_unreadable)
-
-
-def print_counts(data: DataFolder) -> None:
-    record = data.record
-    counts = {split: data.split(split).labels.sum(axis=0) for split in record.splits}
-    print_table(
-        [
-            ("attribute", *counts),
-            *zip(record.attributes, *counts.values(), strict=True),
-            ("(rows)", *(split.rows for split in record.splits.values())),
-        ]
-    )
-    print(
-        f"{data.path}: {len(record.attributes)} attributes, images of {record.size} x {record.size} pixels."
-    )
-    if unseen := [name for name, count in zip(record.attributes, counts["train"], strict=True) if not count]:
+def print_counts(data: Path) -> None:
+    found = api.describe_data(data)
+    counts = zip(found.attributes, *found.yes.values(), strict=True)
+    print_table([("attribute", *found.rows), *counts, ("(rows)", *found.rows.values())])
+    print(f"{data}: {len(found.attributes)} attributes, images of {found.size} x {found.size} pixels.")
+    if unseen := [
+        name for name, count in zip(found.attributes, found.yes["train"], strict=True) if not count
+    ]:
         log.warning(
             "No training image has %s, so no net can learn that. Check the spelling.", ", ".join(unseen)
         )

@@ -4,8 +4,8 @@ as PDF and PNG."""
 import argparse
 from pathlib import Path
 
+from carving import api
 from carving.cli.options import add_engine_option
-from carving.report import write_report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +28,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    page = write_report(
-        arguments.folder, arguments.out, data=arguments.data, truth=arguments.truth, engine=arguments.engine
-    )
-    print(page)
+    print(api.report(**vars(arguments)))

@@ -4,10 +4,8 @@ that it found from its val labels. Use images that it was not trained on, and ke
 import argparse
 from pathlib import Path
 
-from carving.cli.options import add_engine_option
-from carving.engines import open_scoring_engine
-from carving.training.calibration import fit_thresholds
-from carving.training.run_folder import THRESHOLDS, RunFolder
+from carving import api
+from carving.cli.options import add_engine_option, keywords
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +17,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    trained = RunFolder.open(arguments.run)
-    with open_scoring_engine(arguments.engine) as engine:
-        images = fit_thresholds(trained, arguments.labelled, engine)
-    print(f"Wrote {trained.path / THRESHOLDS}, from {images} images. `predict` and `eval` now use it.")
+    images = api.thresholds(**keywords(arguments))
+    print(f"Set the thresholds of {arguments.run} from {images} images. `predict` and `eval` now use them.")

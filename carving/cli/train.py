@@ -2,22 +2,17 @@
 The method and the schedule come with the net: for alexnet, carve with 500, 60 and 5 epochs."""
 
 import argparse
-from dataclasses import asdict, fields
 from pathlib import Path
 
 from carving import api
-from carving.cli.options import add_engine_option
-from carving.engines import PRECISIONS
-from carving.methods import METHODS
-from carving.training.run_folder import RunFolder
-from carving.training.settings import TrainOptions
+from carving.cli.options import add_engine_option, keywords
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("data", type=Path, metavar="DATA", help="a data folder from `carve prep`")
     add("--out", type=Path, required=True, metavar="RUN", help="the run folder to write or resume")
-    add("--method", type=str.lower, choices=METHODS, metavar="NAME", help=", ".join(METHODS))
+    add("--method", type=str.lower, choices=api.METHODS, metavar="NAME", help=", ".join(api.METHODS))
     add_training_options(parser)
 
 
@@ -30,7 +25,6 @@ def add_training_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add(
         "--net",
-        default=TrainOptions.net,
         metavar="NAME|FOLDER",
         help="alexnet (the default), alexnet-mini, a folder like theirs, dinov2-small or another timm model",
     )
@@ -38,7 +32,7 @@ def add_training_options(parser: argparse.ArgumentParser) -> None:
     add("--carve-start", type=int, metavar="N", help="epochs of warm-up before the first round")
     add("--carve-every", type=int, metavar="N", help="epochs in a stage, and so between rounds")
     add("--carve-layers", type=listed, default=(), metavar="A,B", help="the layers to read (default: all)")
-    add("--gamma", type=float, default=TrainOptions.gamma, help="Algorithm 1's threshold (default: 0.7)")
+    add("--gamma", type=float, help="Algorithm 1's threshold (default: 0.7)")
     add("--seed", type=int, metavar="N", help="for the weights, crops and dropout (default: 0)")
     add("--weights", type=Path, metavar="FILE", help="start from this .caffemodel; layers match by name")
     add(
@@ -52,22 +46,12 @@ def add_training_options(parser: argparse.ArgumentParser) -> None:
     add_engine_option(parser)
     add(
         "--precision",
-        choices=PRECISIONS,
+        choices=api.PRECISIONS,
         default="auto",
         help="auto: bfloat16 where torch has it in hardware",
     )
 
 
-def training_options(arguments: argparse.Namespace) -> TrainOptions:
-    names = {field.name for field in fields(TrainOptions)}
-    return TrainOptions(**{name: value for name, value in vars(arguments).items() if name in names})
-
-
 def run(arguments: argparse.Namespace) -> None:
-    options = asdict(training_options(arguments))
-    api.train(
-        arguments.data, arguments.out, engine=arguments.engine, precision=arguments.precision, **options
-    )
-    trained = RunFolder.open(arguments.out)
-    best = trained.best_stage()
-    print(f"Best on val: epoch {best.epoch}, mean rank {best.val_rank:.2f}: {trained.snapshot(best).weights}")
+    best = api.describe_run(api.train(**keywords(arguments)))
+    print(f"Best on val: epoch {best.epoch}, mean rank {best.val_rank:.2f}: {best.weights}")

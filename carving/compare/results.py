@@ -8,10 +8,9 @@ from pathlib import Path
 
 from scipy.special import stdtrit
 
-from carving.files import read_manifest, to_json, write_csv, write_text
+from carving.files import write_csv
+from carving.folders import COMPARISON
 
-FORMAT_VERSION = 1
-MANIFEST = "comparison.json"
 TABLE = "results.csv"
 CONFIDENCE = 0.95
 NO_SPREAD = "Where all seeds give the same difference there is no interval, and the difference may be chance."
@@ -67,11 +66,11 @@ class Comparison:
 
 
 def read_comparison(folder: Path) -> Comparison:
-    return read_manifest(folder / MANIFEST, Comparison, FORMAT_VERSION)
+    return COMPARISON.read(folder, Comparison)
 
 
 def write_comparison(folder: Path, comparison: Comparison) -> None:
-    write_text(folder / MANIFEST, to_json(comparison))
+    COMPARISON.write(folder, comparison)
     if comparison.rows:
         parts = ("", "_spread", "_difference", "_difference_low", "_difference_high")
         header = ["method", "seeds", *(key + part for key in ("precision_at_k", "map") for part in parts)]

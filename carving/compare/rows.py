@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from carving.backbones import DESCRIPTORS
 from carving.errors import CarveError
 from carving.methods import METHODS
-from carving.models.backbones import DESCRIPTORS
-from carving.training.settings import TrainOptions
+from carving.training.plan import TrainOptions
 
 BASELINE = "sigmoid"
 FREQUENCIES, FINETUNE = "frequencies", "finetune"
@@ -33,7 +33,7 @@ class Finetune:
 
 
 @dataclass(frozen=True)
-class Plan:
+class Design:
     methods: Sequence[str] = ()  # the paper's table, if empty
     seeds: int = 3
     training: TrainOptions = TrainOptions()  # noqa: RUF009 - frozen; its seed is the first one
@@ -42,17 +42,17 @@ class Plan:
     split: str | None = None  # test, if there is one
 
 
-def plan_rows(plan: Plan, folder: Path) -> dict[str, TrainOptions | None]:
+def plan_rows(design: Design, folder: Path) -> dict[str, TrainOptions | None]:
     """For each row's name, its options. None stands for the row that trains nothing."""
     rows: dict[str, TrainOptions | None] = {}
     swept = False
-    for name in _method_names(plan):
-        options = rows[name] = _options(name, plan, folder)
+    for name in _method_names(design):
+        options = rows[name] = _options(name, design, folder)
         if options and name in METHODS and METHODS[name].relabel and name != "control":
-            variants = _variants(name, options, plan.sweeps)
+            variants = _variants(name, options, design.sweeps)
             rows.update(variants)
             swept |= bool(variants)
-    if plan.sweeps and not swept:
+    if design.sweeps and not swept:
         raise CarveError(
             "--sweep varies how a method carves, and no method here has that setting. Add carve."
         )
@@ -63,11 +63,11 @@ def folder_name(row: str) -> str:
     return re.sub(r"[^\w.+-]", "_", row)
 
 
-def _method_names(plan: Plan) -> list[str]:
-    if plan.seeds < 1:
-        raise CarveError(f"--seeds is {plan.seeds}. Choose 1 or more; three give a spread.")
-    lacking = {FINETUNE: not plan.finetune, "all-labels": not plan.training.truth}
-    names = [name.strip().lower() for name in plan.methods if name.strip()]
+def _method_names(design: Design) -> list[str]:
+    if design.seeds < 1:
+        raise CarveError(f"--seeds is {design.seeds}. Choose 1 or more; three give a spread.")
+    lacking = {FINETUNE: not design.finetune, "all-labels": not design.training.truth}
+    names = [name.strip().lower() for name in design.methods if name.strip()]
     if unknown := [name for name in names if name not in ROW_NAMES]:
         raise CarveError(
             f"--methods has {unknown[0]!r}, which is unknown. Choose from: {', '.join(ROW_NAMES)}."
@@ -76,17 +76,19 @@ def _method_names(plan: Plan) -> list[str]:
     return names if BASELINE in names else [BASELINE, *names]
 
 
-def _options(name: str, plan: Plan, folder: Path) -> TrainOptions | None:
-    shared = plan.training
+def _options(name: str, design: Design, folder: Path) -> TrainOptions | None:
+    shared = design.training
     if name == FREQUENCIES:
         return None
     if name in DESCRIPTORS:
         return TrainOptions(net=name, method=BASELINE)
     if name == FINETUNE:
-        if not plan.finetune:
+        if not design.finetune:
             raise CarveError("finetune needs a released model: --finetune-deploy and --finetune-weights.")
         schedule = {key: getattr(shared, key) for key in ("epochs", "carve_start", "carve_every")}
-        return TrainOptions(str(folder / FINETUNE_NET), "softmax", weights=plan.finetune.weights, **schedule)
+        return TrainOptions(
+            str(folder / FINETUNE_NET), "softmax", weights=design.finetune.weights, **schedule
+        )
     return replace(shared, method=name, truth=shared.truth if METHODS[name].needs_truth else None)
 
 

@@ -8,55 +8,52 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from carving.compare.results import FORMAT_VERSION, MANIFEST, Comparison, Trial, summarise, write_comparison
-from carving.compare.rows import BASELINE, FINETUNE, FINETUNE_NET, Plan, folder_name, plan_rows
+from carving.compare.results import Comparison, Trial, summarise, write_comparison
+from carving.compare.rows import BASELINE, FINETUNE, FINETUNE_NET, Design, folder_name, plan_rows
 from carving.compare.warm_up import share_warm_up
 from carving.data.folder import DataFolder
-from carving.engines import open_scoring_engine
+from carving.engines import ScoringEngine
 from carving.engines.base import Engine
-from carving.files import check_is_ours, locked, partial_name
+from carving.files import partial_name
+from carving.folders import COMPARISON
 from carving.metrics import Scores
 from carving.models.evaluation import evaluate, evaluate_frequencies, split_to_score
-from carving.training.driver import run_job
-from carving.training.engine_choice import open_training_engine
-from carving.training.finetune import write_finetune_net
-from carving.training.job import Job
-from carving.training.net_folder import NetFolder
-from carving.training.run_folder import BACKBONE, RunFolder
+from carving.nets.finetune import write_finetune_net
+from carving.nets.folder import NetFolder
+from carving.training.loop import open_training_engine, train
+from carving.training.plan import Plan
+from carving.training.run import BACKBONE, RunFolder
 
 log = logging.getLogger(__name__)
 
 
 def compare(
-    data: DataFolder, out: Path, plan: Plan, engine_name: str = "auto", precision: str = "auto"
+    data: DataFolder, out: Path, design: Design, engine_name: str = "auto", precision: str = "auto"
 ) -> Comparison:
-    rows = plan_rows(plan, out)
-    split = split_to_score(data, plan.split)
-    first = plan.training.seed or 0
-    seeds = range(first, first + plan.seeds)
-    net, images = NetFolder(plan.training.net).name, len(data.split(split).labels)
-    comparison = Comparison(FORMAT_VERSION, net, data.record.attributes, split, images, BASELINE, rows=[])
-    check_is_ours(out, MANIFEST, "comparison")
-    with locked(out):
-        if not (out / MANIFEST).exists():
+    rows = plan_rows(design, out)
+    split = split_to_score(data, design.split)
+    first = design.training.seed or 0
+    seeds = range(first, first + design.seeds)
+    net, images = NetFolder(design.training.net).name, len(data.split(split).labels)
+    comparison = Comparison(COMPARISON.version, net, data.record.attributes, split, images, BASELINE, rows=[])
+    with COMPARISON.claim(out):
+        if not COMPARISON.holds(out):
             write_comparison(out, comparison)
-        if plan.finetune and FINETUNE in rows:
-            write_finetune_net(plan.finetune.deploy, out / FINETUNE_NET, plan.finetune.mean)
-        jobs = {  # all are checked before any is trained
-            (name, seed): Job(
+        if design.finetune and FINETUNE in rows:
+            write_finetune_net(design.finetune.deploy, out / FINETUNE_NET, design.finetune.mean)
+        plans = {  # all are checked before any is trained
+            (name, seed): Plan(
                 data, out / "runs" / folder_name(name) / f"seed-{seed}", replace(options, seed=seed)
             )
             for seed in seeds
             for name, options in rows.items()
             if options
         }
-        with open_training_engine(
-            [job.settings.method for job in jobs.values()], engine_name, precision
-        ) as engine:
-            runs = _train(jobs, out, engine)
+        with open_training_engine(plans.values(), engine_name, precision) as engine:
+            runs = _train(plans, out, engine)
 
         trials: dict[str, list[Trial]] = {name: [] for name in rows}
-        with open_scoring_engine(engine_name) as engine:
+        with ScoringEngine(engine_name) as engine:
             for name in rows:
                 for seed in seeds:
                     run = runs.get((name, seed))
@@ -74,18 +71,18 @@ def compare(
     return comparison
 
 
-def _train(jobs: dict[tuple[str, int], Job], out: Path, engine: Engine) -> dict[tuple[str, int], RunFolder]:
+def _train(plans: dict[tuple[str, int], Plan], out: Path, engine: Engine) -> dict[tuple[str, int], RunFolder]:
     runs: dict[tuple[str, int], RunFolder] = {}
     warmed_up = set()
-    for (name, seed), job in jobs.items():
+    for (name, seed), plan in plans.items():
         if seed not in warmed_up:
             siblings = [
-                other for (row, its_seed), other in jobs.items() if its_seed == seed and row != BASELINE
+                other for (row, its_seed), other in plans.items() if its_seed == seed and row != BASELINE
             ]
-            share_warm_up([jobs[BASELINE, seed], *siblings], out / "warm-ups", engine)
+            share_warm_up([plans[BASELINE, seed], *siblings], out / "warm-ups", engine)
             warmed_up.add(seed)
-        log.info("\nRun %d of %d: %s, seed %d", len(runs) + 1, len(jobs), name, seed)
-        runs[name, seed] = run_job(job, engine)
+        log.info("\nRun %d of %d: %s, seed %d", len(runs) + 1, len(plans), name, seed)
+        runs[name, seed] = train(plan, engine)
     _link_backbones([*out.glob(f"runs/*/*/{BACKBONE}/*"), *out.glob(f"warm-ups/*/{BACKBONE}/*")])
     return runs
 

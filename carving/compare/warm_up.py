@@ -9,43 +9,45 @@ from pathlib import Path
 from carving.engines.base import Engine
 from carving.files import partial_name
 from carving.methods import SIGMOID
-from carving.training.driver import run_job
-from carving.training.job import Job
-from carving.training.run_folder import RunFolder
+from carving.training.loop import train
+from carving.training.plan import Plan
+from carving.training.run import RunFolder
 
 log = logging.getLogger(__name__)
 
 
-def share_warm_up(jobs: Sequence[Job], folder: Path, engine: Engine) -> None:
-    """Starts the run folders of the jobs that begin as the first does: on its net, with the sigmoid loss."""
+def share_warm_up(plans: Sequence[Plan], folder: Path, engine: Engine) -> None:
+    """Starts the run folders of the plans that begin as the first does: on its net, with the sigmoid loss."""
     sharing = [
-        job
-        for job in jobs
-        if job.options.net == jobs[0].options.net
-        and job.method.loss is SIGMOID
-        and not job.method.needs_truth
+        plan
+        for plan in plans
+        if plan.options.net == plans[0].options.net
+        and plan.method.loss is SIGMOID
+        and not plan.method.needs_truth
     ]
-    if len(sharing) < 2 or all(job.out.exists() for job in sharing):
+    if len(sharing) < 2 or all(plan.out.exists() for plan in sharing):
         return
     shorter: RunFolder | None = None  # a longer warm-up goes on from a shorter one
-    for job in sorted(sharing, key=lambda job: job.settings.carve_start):
-        start = job.settings.carve_start
-        out = folder / f"seed-{job.settings.seed}-epoch-{start}"
-        if job.out.exists() and not out.exists():
+    for plan in sorted(sharing, key=lambda plan: plan.settings.carve_start):
+        start = plan.settings.carve_start
+        out = folder / f"seed-{plan.settings.seed}-epoch-{start}"
+        if plan.out.exists() and not out.exists():
             continue
         if not shorter or shorter.path != out:
-            log.info("\nThe shared warm-up of seed %d, to epoch %d", job.settings.seed, start)
-            warm_up = Job(job.data, out, replace(jobs[0].options, seed=job.settings.seed, carve_start=start))
+            log.info("\nThe shared warm-up of seed %d, to epoch %d", plan.settings.seed, start)
+            warm_up = Plan(
+                plan.data, out, replace(plans[0].options, seed=plan.settings.seed, carve_start=start)
+            )
             if shorter and not out.exists():
                 _fork(shorter, warm_up)
-            shorter = run_job(warm_up, engine, warm_up_only=True)
-        if not job.out.exists():
-            _fork(shorter, job)
+            shorter = train(warm_up, engine, warm_up_only=True)
+        if not plan.out.exists():
+            _fork(shorter, plan)
 
 
-def _fork(source: RunFolder, job: Job) -> None:
-    partial = partial_name(job.out)
+def _fork(source: RunFolder, plan: Plan) -> None:
+    partial = partial_name(plan.out)
     shutil.rmtree(partial, ignore_errors=True)  # left by a command that was killed
     shutil.copytree(source.path, partial)
-    RunFolder(partial, replace(source.record, settings=job.settings)).save()
-    partial.rename(job.out)
+    RunFolder(partial, replace(source.record, settings=plan.settings)).save()
+    partial.rename(plan.out)

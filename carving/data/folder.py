@@ -9,10 +9,9 @@ from pathlib import Path
 from carving.arrays import Labels
 from carving.data.stores import ImageStore, find_mispairing, read_labels
 from carving.errors import CarveError
-from carving.files import read_manifest
+from carving.folders import DATA
 
-FORMAT_VERSION = 1
-MANIFEST = "data.json"
+SPLITS = ("train", "val", "test")
 MEAN = "mean.binaryproto"
 IMAGES = "images.lmdb"
 LABELS = "labels.h5"
@@ -41,19 +40,22 @@ class Split:
     labels: Labels
 
 
+@dataclass(frozen=True)
+class DataSummary:
+    size: int
+    attributes: list[str]
+    rows: dict[str, int]  # by split
+    yes: dict[str, list[int]]  # by split, for each attribute
+
+
 def keys_digest(keys: list[str]) -> str:
     return hashlib.sha256("\n".join(keys).encode()).hexdigest()[:24]
 
 
 class DataFolder:
     def __init__(self, path: Path) -> None:
-        if not (path / MANIFEST).is_file():
-            cause = f"it has no {MANIFEST}" if path.exists() else "it does not exist"
-            raise CarveError(
-                f"{path} is not a data folder: {cause}. `carve prep IMAGES --out DATA` makes one."
-            )
         self.path = path
-        self.record = read_manifest(path / MANIFEST, DataRecord, FORMAT_VERSION)
+        self.record = DATA.read(path, DataRecord)
 
     def split(self, name: str) -> Split:
         """Opens a split, and verifies that its images and labels are paired row for row."""
@@ -67,13 +69,18 @@ class DataFolder:
         keys = images.keys()
         fault = find_mispairing(keys, labels)
         if not fault and keys_digest(keys) != self.record.splits[name].digest:
-            fault = f"they are not the ones that {MANIFEST} lists"
+            fault = f"they are not the ones that {DATA.manifest} lists"
         if fault:
             raise CarveError(
                 f"{folder / IMAGES} and {folder / LABELS} are not a pair: {fault}. "
                 "To change images or labels, run `carve prep` into a new folder."
             )
         return Split(images, labels)
+
+    def summary(self) -> DataSummary:
+        rows = {name: split.rows for name, split in self.record.splits.items()}
+        yes = {name: self.split(name).labels.sum(axis=0).tolist() for name in rows}
+        return DataSummary(self.record.size, self.record.attributes, rows, yes)
 
     def sources(self, split: str) -> list[Path]:
         """The file that each row came from. It may have moved since."""

@@ -3,9 +3,10 @@
 import hashlib
 import logging
 import re
+import shutil
 import unicodedata
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from itertools import chain, islice
@@ -15,9 +16,8 @@ import numpy as np
 
 from carving.arrays import Pixels
 from carving.data import folder
-from carving.data.claim import MARKER, REMOVED, UNREADABLE, check_claimable, claimed
 from carving.data.examples import MAX_ATTRIBUTES, MAX_ROWS, Example, name_key, spellings
-from carving.data.folder import DataFolder, DataRecord, SplitRecord
+from carving.data.folder import SPLITS, DataFolder, DataRecord, SplitRecord
 from carving.data.images import (
     UnreadableImageError,
     check_header,
@@ -28,7 +28,8 @@ from carving.data.images import (
 from carving.data.splits import Row, arrange
 from carving.data.stores import ImageStore, ImageWriter, picture_digest, write_labels
 from carving.errors import CarveError, counted, indented
-from carving.files import to_json, write_csv, write_text
+from carving.files import partial_name, write_csv
+from carving.folders import DATA, LOCK_NAME
 from carving.formats.blobs import write_mean
 from carving.progress import progress_bar
 
@@ -37,6 +38,7 @@ log = logging.getLogger(__name__)
 MAX_SIZE = 1024
 MAX_LABEL_CELLS = 200_000_000  # rows x attributes; Caffe loads them all, as float32
 PROBLEMS_SHOWN = 50
+REMOVED, UNREADABLE = "removed.csv", "unreadable.csv"
 
 
 @dataclass(frozen=True)
@@ -57,19 +59,19 @@ def prepare(
         raise CarveError(f"--size is {options.size}. Choose 1 to {MAX_SIZE} pixels.")
     if options.seed < 0:
         raise CarveError(f"--seed is {options.seed}. Choose 0 or more.")
-    check_claimable(out)
+    DATA.check_free(out)
     attributes = _attribute_names(examples)
     _check_amount(sum(map(len, examples.values())), len(attributes))
     problems = _Problems(examples, options.skip_unreadable)
-    is_finished = (out / folder.MANIFEST).is_file()
+    is_finished = DATA.is_finished(out)
     rows = _identify_files(examples, attributes, problems, not (is_finished or options.skip_unreadable))
     inputs_digest = _inputs_digest(rows, attributes, options)
-    if is_finished and not (out / MARKER).exists():
+    if is_finished and not (out / LOCK_NAME).exists():
         return _up_to_date(out, inputs_digest)
     problems.refuse_any()  # most show in a file's first bytes, long before the images are stored
 
     with claimed(out):
-        if (out / folder.MANIFEST).is_file():  # by another prep, or by one that was killed at its end
+        if DATA.is_finished(out):  # by another prep, or by one that was killed at its end
             return _up_to_date(out, inputs_digest)
         writer = _FolderWriter(out, attributes, options.size, problems)
         try:
@@ -81,11 +83,35 @@ def prepare(
         problems.refuse_any()
         problems.write(out / UNREADABLE)
         again = [*command, "--skip-unreadable"] if options.skip_unreadable else list(command)
-        record = DataRecord(
-            folder.FORMAT_VERSION, options.size, attributes, writer.finish(), again, inputs_digest
-        )
-        write_text(out / folder.MANIFEST, to_json(record))
+        record = DataRecord(DATA.version, options.size, attributes, writer.finish(), again, inputs_digest)
+        DATA.write(out, record)
     return DataFolder(out)
+
+
+@contextmanager
+def claimed(out: Path) -> Iterator[None]:
+    """Clears what a killed prep left in `out`. A failure leaves nothing behind."""
+    is_new = not out.exists()
+    with DATA.claim(out):
+        try:
+            _clear_unless_finished(out)
+            yield
+        finally:
+            _clear_unless_finished(out)
+            for name in (DATA.marker, LOCK_NAME):
+                (out / str(name)).unlink(missing_ok=True)
+            if is_new:
+                with suppress(OSError):  # it is not empty
+                    out.rmdir()
+
+
+def _clear_unless_finished(out: Path) -> None:
+    if not DATA.is_finished(out):
+        for name in SPLITS:
+            shutil.rmtree(out / name, ignore_errors=True)
+        for name in (folder.MEAN, REMOVED, UNREADABLE, DATA.manifest):
+            (out / name).unlink(missing_ok=True)
+            partial_name(out / name).unlink(missing_ok=True)
 
 
 def _up_to_date(out: Path, inputs_digest: str) -> DataFolder:

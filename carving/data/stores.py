@@ -14,13 +14,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-import h5py
 import lmdb
 import numpy as np
 
 from carving.arrays import Floats, Labels, Pixels
 from carving.errors import CarveError
-from carving.files import replacing
+from carving.files import read_arrays, write_arrays
 from carving.formats.blobs import decode_datum, encode_datum
 
 LABEL_DATASET = "label"
@@ -115,20 +114,12 @@ class ImageStore:
 
 
 def write_labels(path: Path, values: Floats | Labels, dataset: str = LABEL_DATASET) -> None:
-    """As float32 and uncompressed, which every build of Caffe reads. `dataset` is the layer's top."""
-    # Through a Python file, since HDF5's own driver reports a full disk late, and at length.
-    with replacing(path) as partial, partial.open("w+b") as raw, h5py.File(raw, "w") as file:
-        file.create_dataset(dataset, data=values.astype(np.float32), track_times=False)
+    """`dataset` is the top of the layer that reads them."""
+    write_arrays(path, **{dataset: values.astype(np.float32)})
 
 
 def read_labels(path: Path, dataset: str = LABEL_DATASET) -> Floats:
-    try:
-        with h5py.File(path, "r") as file:
-            return np.asarray(file[dataset])
-    except (OSError, KeyError):
-        raise CarveError(
-            f"{path} is missing, or is not an HDF5 file with a {dataset!r} dataset. Restore it from a copy."
-        ) from None
+    return read_arrays(path, dataset)[dataset]
 
 
 def find_mispairing(keys: list[str], labels: Labels) -> str | None:

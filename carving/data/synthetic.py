@@ -14,6 +14,9 @@ Canvas = NDArray[np.uint8]  # (SIDE, SIDE, 3), BGR
 Colour = tuple[int, int, int]
 
 TRUTH = "truth.csv"
+NOTICE = (
+    "These images are synthetic. Their scores show that the toolkit works, not how it does on photographs."
+)
 SIDE = 96
 HORIZON = 56
 PRESENCE = 0.35  # the chance of each attribute, so an image has about three

@@ -2,13 +2,18 @@
 
 import logging
 import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
 from importlib.util import find_spec
 
-from carving.engines.base import Engine
+from carving.arrays import Floats, Pixels
+from carving.engines.base import Engine, Model, Stage
 from carving.engines.caffe.engine import CaffeEngine
 from carving.engines.caffe.interpreter import CaffeMissingError
 from carving.engines.cards import find_card
 from carving.errors import CarveError
+from carving.formats.caffe_pb2 import NetParameter
+from carving.formats.caffemodel import Shapes
 
 log = logging.getLogger(__name__)
 
@@ -19,11 +24,7 @@ NO_TORCH = "PyTorch is not installed. Run `make setup`, or `pip install '.[torch
 
 def open_engine(name: str = "auto", precision: str = "auto") -> Engine:
     """`auto` takes a GPU before a CPU and, on the same kind of device, Caffe before torch."""
-    if name not in ENGINE_NAMES or precision not in PRECISIONS:
-        raise CarveError(
-            f"The engine {name!r} or the precision {precision!r} is unknown. "
-            f"Choose from {', '.join(ENGINE_NAMES)}, and from {', '.join(PRECISIONS)}."
-        )
+    _check_names(name, precision)
     if precision == "bfloat16" and name == "caffe":
         raise CarveError("Caffe computes in float32 only. Use --engine torch for bfloat16.")
     if name == "torch" or precision == "bfloat16":
@@ -44,11 +45,39 @@ def open_engine(name: str = "auto", precision: str = "auto") -> Engine:
         return _open_torch(precision)
 
 
-def open_scoring_engine(name: str = "auto") -> Engine:
-    """In float32, so that a model's scores are the same on every engine and device."""
-    engine = open_engine(name, "float32")
-    log.info("Scoring with %s.", engine.description)
-    return engine
+class ScoringEngine(Engine):
+    """In float32, whatever the hardware. It starts when it is first used, since many models need none."""
+
+    def __init__(self, name: str = "auto") -> None:
+        _check_names(name, "float32")
+        self._name = name
+
+    @cached_property
+    def _engine(self) -> Engine:
+        engine = open_engine(self._name, "float32")
+        log.info("Scoring with %s.", engine.description)
+        return engine
+
+    def parameter_shapes(self, net: NetParameter) -> Shapes:
+        return self._engine.parameter_shapes(net)
+
+    def train(self, stage: Stage, on_step: Callable[[float], None]) -> Callable[[], None]:
+        return self._engine.train(stage, on_step)
+
+    def forward(self, model: Model, images: Iterable[Pixels], blobs: Sequence[str]) -> Iterator[Floats]:
+        return self._engine.forward(model, images, blobs)
+
+    def close(self) -> None:
+        if "_engine" in vars(self):
+            self._engine.close()
+
+
+def _check_names(name: str, precision: str) -> None:
+    if name not in ENGINE_NAMES or precision not in PRECISIONS:
+        raise CarveError(
+            f"The engine {name!r} or the precision {precision!r} is unknown. "
+            f"Choose from {', '.join(ENGINE_NAMES)}, and from {', '.join(PRECISIONS)}."
+        )
 
 
 def _torch_has_gpu() -> bool:

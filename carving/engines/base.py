@@ -13,6 +13,7 @@ from carving.errors import CarveError
 from carving.formats.caffe_pb2 import NetParameter, SolverParameter
 from carving.formats.caffemodel import Shapes
 from carving.formats.snapshots import Snapshot
+from carving.formats.weights import LUMA
 
 
 class EngineError(CarveError):
@@ -93,6 +94,18 @@ class Engine(ABC):
     @abstractmethod
     def forward(self, model: Model, images: Iterable[Pixels], blobs: Sequence[str]) -> Iterator[Floats]:
         """For each batch (images, channels): the spatial means of the named blobs, side by side."""
+
+    def outputs(self, model: Model, images: Iterable[Pixels], blobs: Sequence[str]) -> Iterator[Floats]:
+        """`forward`, for a net that may take grey images, and whose weights may have diverged."""
+        if model.input_shape[1] == 1:
+            images = (np.rint(np.tensordot(LUMA, image, 1))[None].astype(np.uint8) for image in images)
+        for batch in self.forward(model, images, blobs):
+            if not np.isfinite(batch).all():
+                raise CarveError(
+                    f"{model.weights} gives scores that are NaN or infinite: its training diverged. "
+                    "Train again with a lower base_lr."
+                )
+            yield batch
 
     @abstractmethod
     def close(self) -> None: ...

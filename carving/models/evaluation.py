@@ -1,6 +1,7 @@
 """Scoring a tagger on one split of a data folder."""
 
 import logging
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,6 +12,12 @@ from carving.metrics import Scores, score
 from carving.models.tagger import Tagger
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Evaluation(Scores):
+    split: str
+    epoch: int | None  # of a run's snapshot
 
 
 def split_to_score(data: DataFolder, chosen: str | None) -> str:

@@ -1,22 +1,22 @@
-"""A small Caffe net on a frozen backbone's features, as a tagger."""
+"""A head on a frozen backbone's features, as a tagger."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 
-from carving.arrays import Floats, Labels, Pixels
+from carving.arrays import Floats, Pixels
+from carving.backbones.base import Backbone
+from carving.backbones.features import stored_features
+from carving.data.images import load_centre_square
 from carving.data.stores import ImageStore, read_labels, write_labels
-from carving.models.backbones.base import Backbone
-from carving.models.backbones.cache import Features, cached_features
-from carving.models.caffe_net import CaffeTagger
 from carving.models.tagger import Tagger
 
 
 @dataclass(frozen=True)
-class Scaling:
+class Standardiser:
     """(features - mean) * scale. On the training images every block then has the same mean square norm,
     and the blocks together have 1, so one solver suits every backbone."""
 
@@ -48,30 +48,19 @@ class Scaling:
             yield from ((batch - self.mean) * self.scale).astype(np.float32)[:, :, None, None]
 
 
-def stored_features(backbone: Backbone, images: ImageStore) -> Features:
-    """Blocks of rows, from the cache. Only the images that it lacks go through the backbone."""
-    return cached_features(backbone, images.digests(), images.image)
-
-
 @dataclass
-class HeadTagger(Tagger):
+class FeatureTagger(Tagger):
     backbone: Backbone
-    scaling: Scaling
-    head: CaffeTagger
+    head: Callable[[Iterable[Floats]], Iterator[Floats]]  # batches of features -> batches of scores
+    attributes: list[str]
+    image_size: tuple[int, int]
+    thresholds: Sequence[float] | None = None
+    keeps_aspect: bool = False  # an image is cut to its centre square, and not squashed
 
-    def __post_init__(self) -> None:
-        self.attributes, self.image_size = self.head.attributes, self.head.image_size
+    def load(self, path: Path) -> Pixels:
+        return load_centre_square(path, self.image_size[0]) if self.keeps_aspect else super().load(path)
 
     def score_batches(self, images: Iterable[Pixels]) -> Iterator[Floats]:
-        return self.head.score_batches(self._inputs(images))
-
-    def responses(self, images: Iterable[Pixels], count: int, blobs: Sequence[str]) -> Floats:
-        return self.head.responses(self._inputs(images), count, blobs)
-
-    def decide(self, scores: Floats) -> Labels | None:
-        return self.head.decide(scores)
-
-    def _inputs(self, images: Iterable[Pixels]) -> Iterator[np.ndarray]:
         if isinstance(images, ImageStore):
-            return self.scaling.inputs(stored_features(self.backbone, images))
-        return self.scaling.inputs(self.backbone.feature_batches(images))
+            return self.head(stored_features(self.backbone, images))
+        return self.head(self.backbone.feature_batches(images))

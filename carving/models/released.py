@@ -1,7 +1,6 @@
 """Somebody else's deploy file and caffemodel as a tagger."""
 
 import logging
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,12 +12,12 @@ from carving.data.folder import DataFolder
 from carving.data.tables import read_names
 from carving.engines.base import Engine, EngineError, Model, centre_crop
 from carving.errors import CarveError
-from carving.formats.blobs import read_mean
-from carving.formats.caffe_pb2 import TEST, NetParameter
-from carving.formats.graph import layers_in_phase, output_blobs
-from carving.formats.prototxt import read_net
-from carving.models.caffe_net import CaffeTagger, crop_fits
-from carving.models.weights import match_weights
+from carving.formats.caffe_pb2 import NetParameter
+from carving.formats.deploy import read_deploy, released_mean
+from carving.formats.graph import output_blobs
+from carving.formats.weights import match_weights
+from carving.models.tagger import CaffeTagger
+from carving.nets.folder import SMALLEST_CROP_SHARE
 
 log = logging.getLogger(__name__)
 
@@ -59,47 +58,6 @@ def released_tagger(files: ReleasedFiles, engine: Engine, data: DataFolder | Non
     return CaffeTagger(engine, model, blob, _names(files, blob, probe.shape[1], data), size)
 
 
-def read_deploy(path: Path) -> NetParameter:
-    net = read_net(path)
-    layers = layers_in_phase(net, TEST)
-    inputs = [layer for layer in layers if not layer.bottom]
-    if [(layer.type, len(layer.top), len(layer.input_param.shape)) for layer in inputs] != [("Input", 1, 1)]:
-        found = ", ".join(f"{top!r} ({layer.type})" for layer in inputs for top in layer.top) or "nothing"
-        raise CarveError(
-            f"{path} is not a deploy file with one input image: it takes {found}. "
-            "Name the model's deploy.prototxt, not its train_val.prototxt."
-        )
-    shape = list(inputs[0].input_param.shape[0].dim)
-    if len(shape) != 4 or shape[1] not in (1, 3) or min(shape) < 1:
-        raise CarveError(
-            f"{path} has the input shape {shape}. It must be batch, 1 or 3 channels, height, width."
-        )
-    return NetParameter(name=net.name, state=net.state, layer=layers)
-
-
-def released_mean(source: str | None, channels: int) -> Floats:
-    """(channels, height, width), or (channels, 1, 1) for one value per channel."""
-    if source and Path(source).suffix.lower() == ".npy":
-        try:
-            mean = np.load(source, allow_pickle=False).astype(np.float32)
-        except (ValueError, EOFError):
-            raise CarveError(f"{source} is not a NumPy array of numbers. Fetch it again.") from None
-        mean = mean.reshape(-1, 1, 1) if mean.ndim < 2 else mean.reshape(-1, *mean.shape[-2:])
-    elif source and not re.fullmatch(r"[-+0-9.,\s]+", source):
-        mean = read_mean(Path(source))
-    else:
-        try:
-            mean = np.array((source or "0").replace(",", " ").split(), np.float32).reshape(-1, 1, 1)
-        except ValueError:
-            raise CarveError(f"--mean {source} is not a list of numbers, such as 104,117,123.") from None
-    if len(mean) != channels and mean.size != 1:
-        raise CarveError(
-            f"--mean {source} has {len(mean)} channels, and the net takes {channels}. "
-            "Give the model's own mean: (channels, height, width), or one number per channel."
-        )
-    return np.asarray(mean)
-
-
 def _image_size(
     files: ReleasedFiles, mean: Floats, crop: tuple[int, int], data: DataFolder | None
 ) -> tuple[int, int]:
@@ -112,7 +70,7 @@ def _image_size(
             )
     elif files.size is not None:
         size = (files.size, files.size)
-    elif data and crop_fits(max(crop), data.record.size):
+    elif data and SMALLEST_CROP_SHARE * data.record.size <= max(crop) <= data.record.size:
         size = (data.record.size, data.record.size)
     if size[0] < crop[0] or size[1] < crop[1]:
         raise CarveError(

@@ -1,19 +1,47 @@
-"""What `eval` and `predict` need of a model."""
+"""What every model is to `eval` and `predict`, and a Caffe net as one."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from carving.arrays import Floats, Labels, Pixels
 from carving.data.images import UnreadableImageError, load_image, read_in_parallel
+from carving.engines.base import Engine, Model
+from carving.methods.thresholds import decide
 from carving.progress import progress_bar
+
+
+@dataclass(frozen=True)
+class Predictions:
+    images: list[Path]  # those that could be read
+    attributes: list[str]
+    scores: Floats  # (images, attributes)
+    decisions: Labels | None  # the same shape; a released model has none
+    unreadable: list[UnreadableImageError]
+
+    def tags(self, fallback: int = 5) -> dict[Path, dict[str, float]]:
+        """Each image's attributes with their scores, best first. Without decisions, the best `fallback`."""
+        tags = {}
+        for row, (image, scores) in enumerate(zip(self.images, self.scores, strict=True)):
+            order = np.argsort(-scores, kind="stable")
+            said = order[:fallback] if self.decisions is None else order[self.decisions[row, order]]
+            tags[image] = {self.attributes[column]: float(scores[column]) for column in said}
+        return tags
+
+    def table(self, values: Floats | Labels) -> Iterator[Sequence[object]]:
+        """Of the scores or the decisions. Paths are absolute: in a table, others start at the table."""
+        yield ("image", *self.attributes)
+        for image, row in zip(self.images, values, strict=True):
+            yield (image.absolute(), *(row.astype(int) if row.dtype == bool else row))
 
 
 class Tagger(ABC):
     attributes: list[str]
     image_size: tuple[int, int]  # (height, width) that images are resized to, before any crop
+    thresholds: Sequence[float] | None = None
 
     @abstractmethod
     def score_batches(self, images: Iterable[Pixels]) -> Iterator[Floats]:
@@ -21,7 +49,7 @@ class Tagger(ABC):
 
     def decide(self, scores: Floats) -> Labels | None:
         """Yes or no for each of the scores (images, attributes); None from a model without thresholds."""
-        return None
+        return None if self.thresholds is None else decide(scores, self.thresholds)
 
     def load(self, path: Path) -> Pixels:
         """An image file as the model saw its training images."""
@@ -30,8 +58,7 @@ class Tagger(ABC):
     def scores(self, images: Iterable[Pixels], count: int) -> Floats:
         return gather(self.score_batches(images), count, "Scoring")
 
-    def score_files(self, paths: Sequence[Path]) -> tuple[list[Path], Floats, list[UnreadableImageError]]:
-        """The files that could be read, their scores, and what is wrong with the others."""
+    def predict(self, paths: Sequence[Path]) -> Predictions:
         read: list[Path] = []
         errors: list[UnreadableImageError] = []
 
@@ -44,7 +71,25 @@ class Tagger(ABC):
                     read.append(path)
                     yield image
 
-        return read, self.scores(readable(), len(paths)), errors
+        scores = self.scores(readable(), len(paths)).reshape(-1, len(self.attributes))
+        return Predictions(read, self.attributes, scores, self.decide(scores), errors)
+
+
+@dataclass
+class CaffeTagger(Tagger):
+    engine: Engine
+    model: Model
+    score_blob: str
+    attributes: list[str]
+    image_size: tuple[int, int]
+    thresholds: Sequence[float] | None = None
+
+    def score_batches(self, images: Iterable[Pixels]) -> Iterator[Floats]:
+        return self.engine.outputs(self.model, images, [self.score_blob])
+
+    def responses(self, images: Iterable[Pixels], count: int, blobs: Sequence[str]) -> Floats:
+        """(images, maps): each image's mean response in every feature map of the named blobs."""
+        return gather(self.engine.outputs(self.model, images, blobs), count, "Reading responses")
 
 
 def gather(batches: Iterable[Floats], at_most: int, description: str) -> Floats:

@@ -9,7 +9,7 @@ import numpy as np
 from carving.annotate.evaluation import BASELINE, measure_annotator
 from carving.annotate.folder import DEVELOPMENT, TEST, AnnotatorFolder, Scored
 from carving.annotate.measures import BY_CONCEPT, BY_SAMPLE, MEASURE_NAMES, rates
-from carving.annotate.thresholds import NORMALISATIONS, UNTUNED, normalisation_on, sweep
+from carving.annotate.rules import NORMALISATIONS, UNTUNED, normalisation_on, sweep
 from carving.arrays import Labels
 from carving.errors import counted
 from carving.report.annotator_figures import draw_precision_and_recall, draw_sweeps

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from carving.annotate.measures import Rates
-from carving.annotate.thresholds import GRID, best_of_sweep
+from carving.annotate.rules import GRID, best_of_sweep
 from carving.arrays import Floats, Labels
 from carving.report.drawing import BLUE, FAINT, GREY, INK, ORANGE, new_figure
 

@@ -7,8 +7,9 @@ from statistics import fmean
 import numpy as np
 
 from carving.arrays import Floats
-from carving.compare.results import CONFIDENCE, MANIFEST, NO_SPREAD, Comparison, Row, Summary, read_comparison
+from carving.compare.results import CONFIDENCE, NO_SPREAD, Comparison, Row, Summary, read_comparison
 from carving.errors import CarveError, counted
+from carving.folders import COMPARISON, RUN
 from carving.report import run_sections
 from carving.report.blocks import (
     Block,
@@ -28,8 +29,7 @@ from carving.report.figures.curves import draw_comparison_curves
 from carving.report.figures.intervals import MEASURES, draw_intervals, side
 from carving.report.rounds import has_rounds, round_starts
 from carving.report.scored_run import Inputs, score_run, split_notices
-from carving.training import run_folder
-from carving.training.run_folder import RunFolder
+from carving.training.run import RunFolder
 
 Runs = dict[str, list[RunFolder]]  # by the name of their row
 CONTROL = "control"  # it has rounds, but gives every unknown label the same value
@@ -68,7 +68,7 @@ def _check(folder: Path, comparison: Comparison) -> None:
     for row in comparison.rows:
         if {len(trial.attribute_precision) for trial in row.trials} != {len(comparison.attributes)}:
             raise CarveError(
-                f"{folder / MANIFEST} is damaged: {row.name} lacks a score for each attribute. "
+                f"{folder / COMPARISON.manifest} is damaged: {row.name} lacks a score for each attribute. "
                 "Run its `carve compare` command again."
             )
 
@@ -79,7 +79,7 @@ def _open_runs(folder: Path, comparison: Comparison) -> tuple[Runs, list[str]]:
     absent = []
     for row in comparison.rows:
         for name in dict.fromkeys(trial.run for trial in row.trials if trial.run):
-            if (folder / name / run_folder.MANIFEST).is_file():
+            if RUN.holds(folder / name):
                 runs.setdefault(row.name, []).append(RunFolder.open(folder / name))
             else:
                 absent.append(name)

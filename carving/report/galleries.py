@@ -12,7 +12,7 @@ from carving.report.blocks import Card, Chart, Gallery, Strip, Tag, Verdict, Vie
 from carving.report.figures.gallery import COLUMNS, PICTURE_SIDE, draw_gallery
 from carving.report.scored_run import ScoredRun
 from carving.report.thumbnails import SplitPictures
-from carving.training.missing import first_rows
+from carving.review.missing import first_rows
 
 ROW = 6  # cards that fit side by side
 MAX_TAGS = 8

@@ -4,15 +4,14 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
-import h5py
 import numpy as np
 
 from carving.arrays import Floats, Labels
-from carving.data.stores import read_labels
 from carving.errors import CarveError
+from carving.files import read_arrays
+from carving.metrics import Recovery, recovery
 from carving.progress import progress_bar
-from carving.training.recovery import Recovery, recovery
-from carving.training.run_folder import RunFolder
+from carving.training.run import RunFolder
 
 PERCENTILES = (5, 25, 50, 75, 95)
 MAX_ROWS = 50_000  # a larger training set is sampled, the same rows in every round
@@ -75,14 +74,7 @@ def _spreads(groups: dict[str, Floats]) -> dict[str, Spread]:
 
 
 def _read_targets(path: Path, shape: tuple[int, ...]) -> Floats:
-    try:
-        with h5py.File(path, "r") as file:
-            (dataset,) = file  # named after the net's label blob
-    except (OSError, ValueError):
-        raise CarveError(
-            f"{path} is missing, or is not an HDF5 file with one dataset. Restore it from a copy."
-        ) from None
-    targets = read_labels(path, dataset)
+    targets = next(iter(read_arrays(path).values()), np.empty(0))  # named after the net's label blob
     if targets.shape != shape or not np.isfinite(targets).all():
         raise CarveError(
             f"{path} does not hold a number for each of {shape[0]} training rows and {shape[1]} attributes. "

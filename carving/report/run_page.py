@@ -27,7 +27,7 @@ from carving.report.figures.curves import draw_run_curves
 from carving.report.galleries import PICKER
 from carving.report.rounds import round_starts
 from carving.report.scored_run import Inputs, ScoredRun, score_run, split_notices
-from carving.training.run_folder import RunFolder
+from carving.training.run import RunFolder
 
 MEASURES_EXPLAINED = (
     "Precision at K is the share of an image's K highest attributes that are true, where K is its number of "

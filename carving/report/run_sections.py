@@ -10,6 +10,8 @@ from carving.errors import counted
 from carving.formats.caffemodel import read_caffemodel
 from carving.formats.prototxt import read_net
 from carving.methods import METHODS
+from carving.metrics import recovery
+from carving.nets.folder import DEPLOY
 from carving.report.blocks import Block, Chart, Facts, Section, Text, percent
 from carving.report.figures.attributes import MAX_ATTRIBUTES, SIDE_BY_SIDE, co_occurrence, draw_co_occurrence
 from carving.report.figures.filters import draw_filters
@@ -18,10 +20,8 @@ from carving.report.galleries import attribute_gallery, missing_gallery, predict
 from carving.report.rounds import MAX_ROWS, read_rounds
 from carving.report.scored_run import ScoredRun
 from carving.report.thumbnails import SplitPictures
-from carving.training.missing import missing_label_scores
-from carving.training.net_folder import DEPLOY
-from carving.training.recovery import recovery
-from carving.training.run_folder import RunFolder
+from carving.review.missing import missing_label_scores
+from carving.training.run import RunFolder
 
 MISSING_ROWS = 4096  # keeps the page quick; `carve missing` ranks every row
 

@@ -9,7 +9,7 @@ from carving.data.truth import read_truth
 from carving.engines.base import Engine
 from carving.errors import CarveError
 from carving.metrics import Scores, score
-from carving.training.run_folder import RunFolder
+from carving.training.run import RunFolder
 
 
 @dataclass(frozen=True)

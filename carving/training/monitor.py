@@ -9,41 +9,39 @@ from tqdm import tqdm
 from carving.arrays import Floats
 from carving.methods import SOFTMAX
 from carving.progress import progress_bar
-from carving.training.job import Job
-from carving.training.launch import Launch
-from carving.training.run_folder import LOG, StageRecord
-from carving.training.schedule import PlannedStage
+from carving.training.plan import Plan, PlannedStage
+from carving.training.run import LOG, RunFolder, StageRecord
 
 log = logging.getLogger(__name__)
 
 
 class Monitor:
-    def __init__(self, job: Job, launch: Launch, engine: str) -> None:
-        self._run, self._epochs = launch.run, job.settings.epochs
-        done = launch.run.record.stages
+    def __init__(self, plan: Plan, run: RunFolder, engine: str) -> None:
+        self._run, self._epochs = run, plan.settings.epochs
+        done = run.record.stages
         self._first_iteration = done[-1].iteration if done else 0
         self._val_rank = f", val rank {done[-1].val_rank:.2f}" if done else ""
         self._started = time.monotonic()
-        if launch.stages:
-            self._announce(job, launch, engine)
-        elif self._run.finished:
+        if not run.finished:
+            self._announce(plan, engine)
+        else:
             log.info("%s has already finished its %d epochs.", self._run.path, self._epochs)
         self._bar = progress_bar("Training", self._run.record.max_iter, "iterations", self._first_iteration)
 
-    def _announce(self, job: Job, launch: Launch, engine: str) -> None:
-        rows, attributes = job.train.labels.shape
+    def _announce(self, plan: Plan, engine: str) -> None:
+        rows, attributes = plan.train.labels.shape
         self._say(
-            f"Training {job.settings.net} with method {job.settings.method} on {engine}: {rows} rows, "
-            f"{attributes} attributes, {self._epochs} epochs, seed {job.settings.seed}."
+            f"Training {plan.settings.net} with method {plan.settings.method} on {engine}: {rows} rows, "
+            f"{attributes} attributes, {self._epochs} epochs, seed {plan.settings.seed}."
         )
-        if job.method.relabel:
+        if plan.method.relabel:
             self._say(
-                f"Carving {', '.join(job.carved_blobs)} every {job.settings.carve_every} epochs from epoch "
-                f"{job.settings.carve_start}"
-                + (f", with gamma {job.settings.gamma}." if job.method.uses_algorithm_1 else ".")
+                f"Carving {', '.join(plan.carved_blobs)} every {plan.settings.carve_every} epochs from epoch "
+                f"{plan.settings.carve_start}"
+                + (f", with gamma {plan.settings.gamma}." if plan.method.uses_algorithm_1 else ".")
             )
-        several = int((job.train.labels.sum(axis=1) > 1).sum())
-        if several and job.method.loss is SOFTMAX:
+        several = int((plan.train.labels.sum(axis=1) > 1).sum())
+        if several and plan.method.loss is SOFTMAX:
             self._say(f"Softmax takes one label per row, so {several} rows with several get one at random.")
         if self._run.record.stages:
             self._say(f"Resuming after epoch {self._run.record.stages[-1].epoch}.")

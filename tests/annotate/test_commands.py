@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from sklearn.metrics import f1_score, label_ranking_average_precision_score
 
-from carving.annotate import is_annotator, open_annotator
+from carving.annotate.folder import AnnotatorFolder
 from carving.data.folder import DataFolder
 from carving.errors import CarveError
-from carving.files import locked
+from carving.folders import locked
 from tests.annotate.collection import CONCEPTS, train_words
 from tests.support import ROOT, contents, read_csv
 
@@ -19,7 +19,7 @@ FIXTURE = ROOT / "tests/fixtures/annotator-v1"
 KILLED = """
 import os, sys
 from carving.cli import main
-from carving.models.backbones import cache
+from carving.backbones import cache
 cache.SHARD_SECONDS, left, rename = 0, int(sys.argv[1]), os.replace
 def dying(*paths):
     global left
@@ -37,10 +37,9 @@ def test_a_moved_annotator_predicts_alone_what_eval_scores(annotator, collection
     moved = shutil.copytree(annotator, tmp_path / "it's déplacé")
     rows = read_csv(collection / "test.csv")
     truth = np.array([[name in row["labels"].split(";") for name in CONCEPTS[:3]] for row in rows])
-    tagger = open_annotator(moved, engine)
-    _, scores, _ = tagger.score_files([collection / row["image"] for row in rows])
+    tagger = AnnotatorFolder.open(moved).tagger(engine)
+    scores = tagger.predict([collection / row["image"] for row in rows]).scores
     said = tagger.decide(scores)
-    assert is_annotator(moved)
     assert tagger.attributes == CONCEPTS
     assert not said[:, 3].any()
     printed = json.loads(carve("annotate", "eval", moved, collection / "test.csv", "--json").out)
@@ -54,8 +53,8 @@ def test_a_moved_annotator_predicts_alone_what_eval_scores(annotator, collection
 
 def test_the_first_format_still_opens(collection, caffe):
     expected = json.loads((FIXTURE / "predictions.json").read_text())
-    tagger = open_annotator(FIXTURE / "annotator", caffe)
-    _, scores, _ = tagger.score_files([collection / image for image in expected["images"]])
+    tagger = AnnotatorFolder.open(FIXTURE / "annotator").tagger(caffe)
+    scores = tagger.predict([collection / image for image in expected["images"]]).scores
     np.testing.assert_allclose(scores, expected["scores"], atol=1e-4)
     assert tagger.decide(scores).tolist() == expected["decisions"]
 
@@ -68,14 +67,14 @@ def test_killed_again_and_again_it_ends_with_the_same_bytes(annotator, collectio
         assert done.returncode == status, done.stderr
         if status:
             with pytest.raises(CarveError, match="is unfinished"):
-                open_annotator(out)
+                AnnotatorFolder.open(out)
     assert contents(out) == contents(annotator)
 
 
 def test_what_is_not_ours_or_differs_is_left_alone(annotator, collection, carve, tmp_path):
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine/notes.txt").touch()
-    assert "is not an annotator's folder" in carve(*train_words(collection, tmp_path / "mine"), status=1).err
+    assert "is not an annotator" in carve(*train_words(collection, tmp_path / "mine"), status=1).err
     assert [path.name for path in (tmp_path / "mine").iterdir()] == ["notes.txt"]
     copy = shutil.copytree(annotator, tmp_path / "copy")
     assert "is up to date" in carve(*train_words(collection, copy)).err
@@ -107,7 +106,7 @@ def test_without_a_development_set(collection, carve, tmp_path):
     assert "with the rule untuned" in carve(*words).out
     assert "untuned" in carve("annotate", "eval", tmp_path / "out", collection / "test.csv").out
     with pytest.raises(CarveError, match="has no rule run1"):
-        open_annotator(tmp_path / "out", rule="run1")
+        AnnotatorFolder.open(tmp_path / "out").rule("run1")
 
 
 @pytest.mark.parametrize("name", ["annotator.json", "regression.h5", "backbone/weights.caffemodel"])
@@ -115,7 +114,7 @@ def test_a_damaged_file_is_named(name, annotator, caffe, tmp_path):
     copy = shutil.copytree(annotator, tmp_path / "copy")
     (copy / name).write_bytes((copy / name).read_bytes()[:200])
     with pytest.raises(CarveError, match=name):
-        open_annotator(copy, caffe)
+        AnnotatorFolder.open(copy).tagger(caffe)
 
 
 def test_the_labels_become_a_table_or_a_data_folder(collection, carve, tmp_path):

@@ -8,7 +8,7 @@ from sklearn.metrics import average_precision_score, f1_score, precision_recall_
 
 from carving.annotate import calibration
 from carving.annotate.measures import Truth, map_samples, measure
-from carving.annotate.thresholds import GRID, Scaling, normalisation_on, tune_rules
+from carving.annotate.rules import GRID, Scaling, normalisation_on, tune_rules
 
 
 def everything_judged(present):

@@ -7,8 +7,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 from carving.annotate import regression
+from carving.backbones.cache import FeatureCache
 from carving.errors import CarveError
-from carving.models.backbones.cache import FeatureCache
 
 
 def cached(rows):

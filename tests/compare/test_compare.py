@@ -6,15 +6,16 @@ import pytest
 import scipy.stats
 
 from carving.compare.results import Trial, read_comparison, summarise
-from carving.compare.rows import Plan
+from carving.compare.rows import Design
 from carving.compare.runner import compare
 from carving.data.stores import read_labels
 from carving.data.truth import read_truth
 from carving.errors import CarveError
-from carving.files import locked, write_csv
+from carving.files import write_csv
+from carving.folders import locked
 from carving.training.monitor import Monitor
-from carving.training.run_folder import RunFolder
-from carving.training.settings import TrainOptions
+from carving.training.plan import TrainOptions
+from carving.training.run import RunFolder
 from tests.support import TINY_NET, final_weights, read_csv
 
 
@@ -27,7 +28,7 @@ def truth(scenes):
 def compared(data, truth, tmp_path_factory):
     """The paper's table with a sweep, and the number of solver steps that it took."""
     out, steps = tmp_path_factory.mktemp("compared") / "table", []
-    plan = Plan(
+    plan = Design(
         seeds=2,
         training=TrainOptions(net=str(TINY_NET), truth=truth),
         sweeps=["gamma=0.3", "start=2,6", "layers=parts"],

@@ -49,5 +49,5 @@ def test_an_incomplete_download_is_explained(tmp_path):
     with pytest.raises(CarveError, match="no folder named images"):
         webupv.main(words)
     (tmp_path / "images").mkdir()
-    with pytest.raises(CarveError, match=r"no file \*train\*_textual.scofeat"):
+    with pytest.raises(CarveError, match=r"no file \*dev\*_groundtruth.txt"):
         webupv.main(words)

@@ -9,7 +9,7 @@ from carving.data.stores import read_labels
 from carving.engines.torch.engine import TorchEngine
 from carving.errors import CarveError
 from carving.formats.caffemodel import read_caffemodel
-from carving.training.run_folder import RunFolder
+from carving.training.run import RunFolder
 from tests.support import WITHOUT_CHANCE, assert_close, caffe_tool, edited_net, read_weights
 
 SOLVER = 'lr_policy: "multistep"\ngamma: 0.1\nmomentum: 0.9'
@@ -121,7 +121,7 @@ def test_a_mean_per_channel_and_a_carving_round(both):
 def test_algorithm_1_gets_the_same_responses(carved, data, caffe, torch_engine):
     images = data.split("train").images
     ours, reference = (
-        carved.tagger(e).responses(images, len(images), ["edges", "active_parts"])
+        carved.best_net(e).responses(images, len(images), ["edges", "active_parts"])
         for e in (torch_engine, caffe)
     )
     assert reference.shape == (45, 11)

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from carving.backbones import is_backbone, load_backbone, open_backbone
+from carving.backbones.caffe_blob import CaffeBackbone, _feature_blob
 from carving.data.images import load_centre_square, load_image, resize_square
 from carving.errors import CarveError
 from carving.formats.prototxt import read_net
-from carving.models.backbones import import_timm, is_backbone, load_backbone, needs_engine, open_backbone
-from carving.models.backbones.caffe_blob import CaffeBackbone, _feature_blob
 from tests.support import ROOT, assert_close, pycaffe
 
 RUN = ROOT / "tests/fixtures/v1/run"
@@ -43,7 +43,7 @@ def test_names(tmp_path, monkeypatch):
 
 def test_naming_a_backbone_imports_no_torch_and_a_missing_timm_is_explained():
     script = (
-        "import sys; from carving.models.backbones import *; assert is_backbone('dinov2-small');"
+        "import sys; from carving.backbones import *; assert is_backbone('dinov2-small');"
         "assert 'torch' not in sys.modules; sys.modules['timm'] = None; open_backbone('dinov2-small')"
     )
     done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
@@ -51,7 +51,6 @@ def test_naming_a_backbone_imports_no_torch_and_a_missing_timm_is_explained():
 
 
 def test_an_unreachable_hub_is_explained(monkeypatch, tmp_path):
-    import_timm()
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     with pytest.raises(CarveError, match="cannot be fetched from the Hugging Face Hub"):
@@ -60,9 +59,10 @@ def test_an_unreachable_hub_is_explained(monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("name", ["vit_small_patch14_dinov2.lvd142m", "resnet18.a1_in1k"])
 def test_features_are_timms(name, dinov2, monkeypatch):
+    import timm
     import torch
 
-    timm, is_vit = import_timm(), name.startswith("vit")
+    is_vit = name.startswith("vit")
     backbone = dinov2 if is_vit else open_backbone(f"timm/{name}")
     net = timm.create_model(name, pretrained=True, num_classes=0, **({"img_size": 224} if is_vit else {}))
     config = timm.data.resolve_data_config({"input_size": (3, 224, 224), "crop_pct": 1.0}, model=net)
@@ -83,14 +83,13 @@ def test_a_saved_timm_model_loads_alone(dinov2, tmp_path, monkeypatch):
     dinov2.save(tmp_path)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "empty"))
-    loaded, images = load_backbone(tmp_path), blotches(2, 50)
-    assert not needs_engine(tmp_path)
+    loaded, images = load_backbone(tmp_path, None), blotches(2, 50)
     assert (loaded.name, loaded.identity) == (dinov2.name, dinov2.identity)
     np.testing.assert_array_equal(features(loaded, images), features(dinov2, images))
     weights = tmp_path / "weights.safetensors"
     weights.write_bytes(weights.read_bytes()[:1000])
     with pytest.raises(CarveError, match="is damaged"):
-        load_backbone(tmp_path)
+        load_backbone(tmp_path, None)
 
 
 def test_caffe_features_are_pycaffes_last_hidden_layer(engine, tmp_path):
@@ -112,7 +111,6 @@ def test_a_saved_caffe_net_keeps_its_identity_and_settings_change_it(caffe, tmp_
     backbone = CaffeBackbone(caffe, *FILES, scale=0.02, blob="edges")
     backbone.save(tmp_path)
     loaded, images = load_backbone(tmp_path, caffe), blotches(3, 40)
-    assert needs_engine(tmp_path)
     np.testing.assert_array_equal(features(loaded, images), features(backbone, images))
     assert loaded.identity == backbone.identity
     others = [

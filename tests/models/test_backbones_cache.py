@@ -6,10 +6,10 @@ import h5py
 import numpy as np
 import pytest
 
+from carving.backbones import cache
+from carving.backbones.base import Backbone
+from carving.backbones.cache import FeatureCache, cached_features
 from carving.errors import CarveError
-from carving.models.backbones import cache
-from carving.models.backbones.base import Backbone
-from carving.models.backbones.cache import FeatureCache, cached_features
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (50, 3, 2, 2), np.uint8)
 

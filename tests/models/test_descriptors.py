@@ -9,8 +9,8 @@ import pytest
 from scipy import ndimage
 from skimage.color import rgb2lab
 
-from carving.models.backbones import descriptors
-from carving.models.backbones.descriptors import SIZE, DescriptorBackbone
+from carving.backbones import descriptors
+from carving.backbones.descriptors import SIZE, DescriptorBackbone
 from tests.support import ROOT, assert_close
 
 
@@ -115,5 +115,5 @@ def test_both_kinds_give_the_same_finite_features_at_any_size():
 
 
 def test_torch_is_not_needed():
-    script = "import sys, carving.models.backbones.descriptors; sys.exit('torch' in sys.modules)"
+    script = "import sys, carving.backbones.descriptors; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True)

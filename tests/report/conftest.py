@@ -7,13 +7,13 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import sync_playwright
 
+from carving import api
 from carving.cli import main
 from carving.data.folder import DataFolder
 from carving.data.synthetic import write_scenes
-from carving.report import write_report
-from carving.training.driver import train
-from carving.training.run_folder import RunFolder
-from carving.training.settings import TrainOptions
+from carving.training.loop import train
+from carving.training.plan import Plan, TrainOptions
+from carving.training.run import RunFolder
 from tests.support import TINY_NET, TINY_SIZE, read_csv
 
 AWKWARD_NAMES = {
@@ -53,13 +53,13 @@ def study(tmp_path_factory, caffe):
     words = ["prep", folder / "train.csv", "--val", folder / "val.csv", "--test", folder / "test.csv"]
     assert main([*map(str, words), "--out", str(folder / "data"), "--size", str(TINY_SIZE)]) == 0
     data = DataFolder(folder / "data")
-    run = train(data, folder / "<i>run", TrainOptions(net=str(TINY_NET)), caffe)
+    run = train(Plan(data, folder / "<i>run", TrainOptions(net=str(TINY_NET))), caffe)
     return Study(run, data, folder / "truth.csv", {name: set(found) for name, found in labels.items()})
 
 
 @pytest.fixture(scope="session")
 def run_report(study, caffe, tmp_path_factory):
-    return write_report(study.run.path, tmp_path_factory.mktemp("report"), truth=study.truth, engine=caffe)
+    return api.report(study.run.path, tmp_path_factory.mktemp("report"), truth=study.truth, engine="caffe")
 
 
 @pytest.fixture(scope="module")

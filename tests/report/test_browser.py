@@ -7,7 +7,7 @@ import json
 import numpy as np
 from PIL import Image
 
-from carving.training.missing import missing_label_scores
+from carving.review.missing import missing_label_scores
 from tests.report.conftest import AWKWARD_NAMES
 
 READ_CARDS = """cards => cards.map(card => ({

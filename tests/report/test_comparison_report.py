@@ -3,12 +3,13 @@ from dataclasses import replace
 
 import pytest
 
-from carving.compare.results import FORMAT_VERSION, MANIFEST, Comparison, Trial, summarise
+from carving import api
+from carving.compare.results import Comparison, Trial, summarise
 from carving.files import to_json, write_text
-from carving.report import write_report
+from carving.folders import COMPARISON
 from carving.report.comparison_page import comparison_page
 from carving.report.scored_run import Inputs
-from carving.training.run_folder import RunFolder
+from carving.training.run import RunFolder
 from tests.support import TINY_NET
 
 # row: for each seed its test score and its val rank. Test and val disagree, and sigmoid is the best on val.
@@ -50,15 +51,15 @@ def compare(study, tmp_path):
             for number, row in enumerate(rows)
         }
         summaries = [summarise(row, trials[row], None if row == rows[0] else trials[rows[0]]) for row in rows]
-        comparison = Comparison(FORMAT_VERSION, "tiny", names, "test", 23, "".join(rows[:1]), summaries)
-        write_text(tmp_path / MANIFEST, to_json(comparison))
+        comparison = Comparison(COMPARISON.version, "tiny", names, "test", 23, "".join(rows[:1]), summaries)
+        write_text(tmp_path / COMPARISON.manifest, to_json(comparison))
         return tmp_path
 
     return write
 
 
 def test_a_comparison_shows_its_intervals_and_the_carving_run_that_val_prefers(compare, visit, caffe, study):
-    path = write_report(compare(list(ROWS)), truth=study.truth, engine=caffe)
+    path = api.report(compare(list(ROWS)), truth=study.truth, engine="caffe")
     tab = visit(path)
     rows = [row.locator("th, td").all_text_contents()[:3] for row in tab.locator("#results tbody tr").all()]
     assert [[cell.strip().replace("\N{MINUS SIGN}", "-") for cell in row] for row in rows] == [

@@ -28,6 +28,6 @@ def test_a_new_report_replaces_only_the_old_ones_files(tmp_path):
 def test_another_folder_is_left_as_it_is(tmp_path, name, text):
     (tmp_path / name).write_text(text)
     for out in (tmp_path, tmp_path / name):
-        with pytest.raises(CarveError, match="not a report folder"):
+        with pytest.raises(CarveError, match=r"not a report folder|is damaged"):
             replace_report(out, {"index.html": b"page"})
     assert contents(tmp_path) == {name: text.encode()}

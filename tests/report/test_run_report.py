@@ -17,7 +17,7 @@ from carving.report import galleries, rounds
 from carving.report.run_page import run_page
 from carving.report.scored_run import Inputs, ScoredRun
 from carving.report.thumbnails import SplitPictures
-from carving.training.run_folder import RunFolder
+from carving.training.run import RunFolder
 from tests.support import TINY_SIZE, noise_image
 
 

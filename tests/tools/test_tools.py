@@ -9,7 +9,7 @@ import plain_loop
 from carving.engines.torch.feeding import Feeder
 from carving.engines.torch.layers import REGISTRY
 from carving.formats.prototxt import read_net
-from carving.training.net_folder import NetFolder
+from carving.nets.folder import NetFolder
 from tests.support import ROOT
 
 

@@ -9,9 +9,9 @@ from carving.errors import CarveError
 from carving.formats.caffe_pb2 import TEST, TRAIN, BlobProto, NetParameter
 from carving.formats.caffemodel import read_caffemodel
 from carving.methods import SOFTMAX
-from carving.training.finetune import write_finetune_net
-from carving.training.net_folder import NetFolder
-from carving.training.resolve import deploy_net
+from carving.nets.finetune import write_finetune_net
+from carving.nets.folder import NetFolder
+from carving.nets.resolve import deploy_net
 from tests.support import edited_net
 
 
@@ -135,7 +135,7 @@ def test_a_second_call_keeps_edits_and_other_folders_are_refused(tmp_path):
     assert (out / "schedule.toml").is_file()
     with pytest.raises(CarveError, match="holds another net"):
         write_finetune_net(deploy, out, "1,2,3")
-    with pytest.raises(CarveError, match="holds other files"):
+    with pytest.raises(CarveError, match="is not a converted net"):
         write_finetune_net(deploy, tmp_path)
     assert set(tmp_path.iterdir()) == {deploy, out}
 

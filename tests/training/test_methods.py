@@ -10,7 +10,7 @@ from sklearn.metrics import average_precision_score, f1_score
 from carving import api
 from carving.data.stores import read_labels
 from carving.methods import METHODS
-from carving.training.run_folder import RunFolder
+from carving.training.run import RunFolder
 from tests.support import TINY_NET, final_weights, read_csv
 
 

@@ -13,10 +13,10 @@ from carving.data.stores import read_labels
 from carving.errors import CarveError
 from carving.formats.prototxt import read_net, read_solver
 from carving.methods import SIGMOID, SOFTMAX
-from carving.training.net_folder import NetFolder, shipped_nets
-from carving.training.resolve import deploy_net, resolve_net
-from carving.training.run_folder import RunFolder
-from carving.training.wiring import Wiring
+from carving.nets.folder import NetFolder, shipped_nets
+from carving.nets.resolve import deploy_net, resolve_net
+from carving.nets.wiring import Wiring
+from carving.training.run import RunFolder
 from tests.support import CARVE, TINY_NET, assert_close, edited_net, read_csv
 
 EXTRA_CONV = """layer {

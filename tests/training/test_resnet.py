@@ -5,6 +5,7 @@ import shlex
 
 import numpy as np
 import pytest
+import timm
 import torch
 from PIL import Image
 
@@ -12,9 +13,8 @@ from carving.engines.base import Model
 from carving.formats.caffe_pb2 import NetParameter
 from carving.formats.caffemodel import read_caffemodel, write_caffemodel
 from carving.formats.prototxt import read_net
-from carving.models.backbones import import_timm
-from carving.training.net_folder import NetFolder
-from carving.training.resnet.folder import convert_resnet
+from carving.nets.folder import NetFolder
+from carving.nets.resnet import convert_resnet
 from tests.support import assert_close, pycaffe, read_csv
 
 
@@ -34,7 +34,7 @@ def photos(real_data):
 @pytest.mark.parametrize("name", ["resnet18", "resnet50"])
 def test_logits_equal_timms_in_real_caffe_and_on_torch(name, photos, torch_engine, tmp_path):
     weights = convert_resnet(name, tmp_path / "net").weights
-    expected = timm_logits(import_timm().create_model(f"{name}.a1_in1k", pretrained=True), photos)
+    expected = timm_logits(timm.create_model(f"{name}.a1_in1k", pretrained=True), photos)
     np.save(tmp_path / "x.npy", photos)
     script = f"""
 net = caffe.Net("net/deploy.prototxt", {str(weights)!r}, caffe.TEST)
@@ -51,10 +51,10 @@ result = net.forward(["fc"], data=np.load("x.npy"))["fc"].tolist()
 def test_a_deep_stem_groups_and_pooled_shortcuts_at_odd_and_even_sizes(engine, crop, tmp_path):
     torch.manual_seed(0)
     small = {"layers": (1, 2, 1, 1), "channels": (32, 32, 32, 32), "cardinality": 2, "zero_init_last": False}
-    model = import_timm().create_model("resnext50d_32x4d", **small)
+    model = timm.create_model("resnext50d_32x4d", **small)
     images = np.random.default_rng(crop).integers(0, 256, (4, 3, crop, crop), np.uint8)
     model(torch.tensor(images / 64.0 - 2, dtype=torch.float32))  # gives BatchNorm some statistics
-    from carving.training.resnet.layers import CaffeResNet  # after import_timm
+    from carving.nets.resnet_layers import CaffeResNet
 
     converted = CaffeResNet(model, "small")
     net = NetParameter()

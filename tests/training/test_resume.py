@@ -9,10 +9,10 @@ import pytest
 
 from carving.data.folder import DataFolder
 from carving.errors import CarveError
-from carving.files import locked
+from carving.folders import locked
 from carving.formats.prototxt import read_solver
 from carving.training.monitor import Monitor
-from carving.training.run_folder import RunFolder
+from carving.training.run import RunFolder
 from tests.support import CARVE, TINY_NET, TINY_SIZE, edited_net, final_weights
 
 

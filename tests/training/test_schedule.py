@@ -5,9 +5,8 @@ import numpy as np
 import pytest
 
 from carving.errors import CarveError
-from carving.training.net_folder import NetFolder
-from carving.training.schedule import plan_stages
-from carving.training.settings import TrainOptions, settle
+from carving.nets.folder import NetFolder
+from carving.training.plan import TrainOptions, plan_stages, settle
 
 
 def paper_settings():

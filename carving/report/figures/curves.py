@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from carving.report.drawing import BLUE, COLOURS, GREY, RED, label, new_figure
-from carving.training.run_folder import StageRecord
+from carving.training.run import StageRecord
 
 Stages = Sequence[StageRecord]
 PANELS = {"loss": "Training loss", "val_rank": "Val rank of the given label (1 is best)"}

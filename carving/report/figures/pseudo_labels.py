@@ -7,9 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from carving.metrics import Recovery
 from carving.report.drawing import BLUE, GREY, ORANGE, SKY, new_figure
 from carving.report.rounds import Round
-from carving.training.recovery import Recovery
 
 
 def draw_spread(rounds: Sequence[Round], detailed: Round) -> Figure:

@@ -7,11 +7,11 @@ from pathlib import Path
 from carving.data.folder import MEAN
 from carving.errors import CarveError
 from carving.formats.caffe_pb2 import LayerParameter, NetParameter, TransformationParameter
+from carving.formats.deploy import read_deploy, released_mean
 from carving.formats.graph import ACTIVATIONS, head_of, output_blobs
 from carving.methods import SIGMOID, SOFTMAX
-from carving.models.released import read_deploy, released_mean
-from carving.training.net_folder import SCHEDULE, SOLVER, TRAIN_VAL
-from carving.training.net_writer import data_layers, loss_layer, readable_net, renew_head, write_net_folder
+from carving.nets.folder import SCHEDULE, SOLVER, TRAIN_VAL
+from carving.nets.writer import data_layers, loss_layer, readable_net, renew_head, write_net_folder
 
 BATCH_SIZE = 50
 HEAD_LR_MULT = 100

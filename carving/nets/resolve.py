@@ -6,7 +6,7 @@ from carving.data.folder import IMAGES, MEAN
 from carving.formats.caffe_pb2 import TEST, TRAIN, DataParameter, LayerParameter, NetParameter
 from carving.formats.prototxt import copy_of
 from carving.methods import SOFTMAX, Loss
-from carving.training.wiring import PHASES, Wiring
+from carving.nets.wiring import PHASES, Wiring
 
 SPLIT_OF_PHASE = {TRAIN: "train", TEST: "val"}
 

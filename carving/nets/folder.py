@@ -6,12 +6,11 @@ from typing import Annotated
 import msgspec
 
 import carving
+from carving.backbones import DESCRIPTORS, is_backbone
 from carving.errors import CarveError
 from carving.files import read_text
 from carving.formats.prototxt import read_net, read_solver
-from carving.models.backbones import DESCRIPTORS, is_backbone
-from carving.models.caffe_net import crop_fits
-from carving.training.wiring import Wiring
+from carving.nets.wiring import Wiring
 
 TRAIN_VAL = "train_val.prototxt"
 SOLVER = "solver.prototxt"
@@ -19,6 +18,7 @@ DEPLOY = "deploy.prototxt"
 SCHEDULE = "schedule.toml"
 HEAD_NET = "linear-head"
 
+SMALLEST_CROP_SHARE = 0.75  # so that a crop shows most of the picture
 STORED_PER_CROP = 256 / 227  # AlexNet's margin for random crops
 SMALLEST_BACKBONE_IMAGE = 168  # three quarters of the 224 pixels that most backbones look at
 
@@ -66,7 +66,7 @@ class NetFolder:
         if self.backbone and self.backbone not in DESCRIPTORS:  # enlarged thumbnails would give poor features
             return size >= SMALLEST_BACKBONE_IMAGE
         crop = self.wiring.transform.crop_size
-        return not crop or crop_fits(crop, size)
+        return not crop or SMALLEST_CROP_SHARE * size <= crop <= size
 
 
 def _locate(name_or_folder: str) -> Path:
@@ -92,3 +92,8 @@ def _read_schedule(path: Path) -> ScheduleDefaults:
     except msgspec.DecodeError as error:
         keys = ", ".join(ScheduleDefaults.__struct_fields__)
         raise CarveError(f"{path}: {error}. Correct it; the keys are {keys}.") from None
+
+
+def stored_size(net: Path | str | None, size: int) -> int:
+    """The size to prepare images at: the net's, if one is named."""
+    return NetFolder(str(net)).image_size if net else size

@@ -5,7 +5,7 @@ import numpy as np
 from carving.errors import CarveError
 from carving.formats.caffe_pb2 import SolverParameter
 from carving.formats.prototxt import copy_of
-from carving.training.net_folder import SOLVER, TRAIN_VAL, NetFolder
+from carving.nets.folder import SOLVER, TRAIN_VAL, NetFolder
 
 # Stock `caffe train` gets a prefix of its own, so that it cannot overwrite the run's snapshots.
 STOCK_PREFIX = "caffe_train"

@@ -10,13 +10,10 @@ from carving.arrays import Floats, Labels
 from carving.data.folder import DataFolder
 from carving.engines.base import Engine
 from carving.errors import CarveError
-from carving.formats.prototxt import read_net
 from carving.methods import Evidence
 from carving.methods.cross_carving import likelihoods
-from carving.training.net_folder import TRAIN_VAL
-from carving.training.run_folder import RunFolder
-from carving.training.second_opinion import second_opinion
-from carving.training.wiring import Wiring
+from carving.metrics import Recovery, recovery
+from carving.training.run import RunFolder
 
 
 @dataclass(frozen=True)
@@ -25,6 +22,24 @@ class Suggestion:
     attribute: str
     score: float
     given: list[str]
+
+
+class Suggestions(list[Suggestion]):
+    """Given the truth, also how well the whole ranking finds it, and how well co-occurrence alone does."""
+
+    recovery: Recovery | None = None
+    baseline: Recovery | None = None
+
+
+def suggest(scores: Floats, data: DataFolder, count: int, truth: Labels | None) -> Suggestions:
+    found = Suggestions(suggestions(scores, data, count))
+    if truth is not None:
+        given = np.isnan(scores)
+        found.recovery = recovery(scores, given, truth)
+        found.baseline = recovery(co_occurrence_scores(given, truth), given, truth)
+        if not found.recovery:
+            raise CarveError("--truth has no label beyond the given ones, so there is nothing to find.")
+    return found
 
 
 def missing_label_scores(run: RunFolder, data: DataFolder, engine: Engine, rows: int | None = None) -> Floats:
@@ -39,9 +54,8 @@ def missing_label_scores(run: RunFolder, data: DataFolder, engine: Engine, rows:
         raise CarveError(f"{data.path} has images of another size than {run.path}'s. Run:\n  {command}")
     train = data.split("train")
     given = train.labels[:rows]
-    blobs = Wiring(read_net(run.path / TRAIN_VAL), run.path / TRAIN_VAL).teacher_blobs()
-    responses = run.tagger(engine).responses(train.images, len(train.labels), list(blobs.values()))[:rows]
-    scores = likelihoods(Evidence(responses, given, second_opinion(run, train.images)).teacher(), given)
+    responses = run.teacher_features(engine, train.images)[:rows]
+    scores = likelihoods(Evidence(responses, given, run.second_opinion(train.images)).teacher(), given)
     scores[labels_by_picture(data)[:rows]] = np.nan
     return scores
 

@@ -10,16 +10,17 @@ from typing import Any, Self
 
 import numpy as np
 import safetensors.torch
+import timm
 import torch
 from safetensors import SafetensorError
 
 from carving.arrays import Floats, Pixels
+from carving.backbones.base import FORMAT_VERSION, Backbone
 from carving.data.images import resize_square
 from carving.engines.torch import devices
 from carving.errors import CarveError
-from carving.files import read_manifest, to_json, write_bytes, write_text
-from carving.models.backbones.base import FORMAT_VERSION, Backbone
-from carving.models.backbones.timm_import import import_timm
+from carving.files import to_json, write_bytes, write_text
+from carving.folders import read_manifest
 
 RECIPE = "timm.json"
 WEIGHTS = "weights.safetensors"
@@ -80,7 +81,7 @@ class TimmBackbone(Backbone):
     def load(cls, folder: Path, name: str) -> Self:
         recipe = read_manifest(folder / RECIPE, Recipe, FORMAT_VERSION)
         # Only timm's own list: a name such as hf-hub:... would fetch a definition from elsewhere.
-        if recipe.model not in import_timm().list_pretrained():
+        if recipe.model not in timm.list_pretrained():
             raise CarveError(
                 f"{folder / RECIPE} names {recipe.model!r}, which this timm lacks. Upgrade timm."
             )
@@ -115,7 +116,6 @@ class TimmBackbone(Backbone):
 
 
 def _published_recipe(model: str) -> Recipe:
-    timm = import_timm()
     known = timm.list_pretrained()
     if "." not in model and timm.is_model_pretrained(model):
         model = f"{model}.{timm.get_pretrained_cfg(model).tag}"
@@ -131,7 +131,7 @@ def _published_recipe(model: str) -> Recipe:
 
 def _create(recipe: Recipe, pretrained: bool) -> Any:
     options = {"img_size": recipe.size} if recipe.resized else {}
-    return import_timm().create_model(recipe.model, pretrained=pretrained, num_classes=0, **options)
+    return timm.create_model(recipe.model, pretrained=pretrained, num_classes=0, **options)
 
 
 def _weights_digest(net: torch.nn.Module) -> str:

@@ -5,37 +5,42 @@ behind is overwritten or pruned.
 """
 
 import logging
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, Self
 
 import numpy as np
 
+from carving.arrays import Floats, Pixels
+from carving.backbones import load_backbone
+from carving.backbones.features import descriptor_views, stored_features
 from carving.data.folder import DataFolder, SplitRecord
+from carving.data.stores import ImageStore
 from carving.engines.base import Engine, Model, centre_crop
 from carving.errors import CarveError
-from carving.files import file_checksum, read_manifest, to_json, write_text
+from carving.files import file_checksum, to_json, write_text
+from carving.folders import RUN, read_manifest
 from carving.formats.blobs import read_mean
+from carving.formats.caffe_pb2 import Phase
 from carving.formats.prototxt import read_net
 from carving.formats.snapshots import Snapshot
-from carving.models.backbones import load_backbone
-from carving.models.caffe_net import CaffeTagger
-from carving.models.feature_head import HeadTagger, Scaling
-from carving.models.weights import match_weights
-from carving.training.net_folder import DEPLOY
-from carving.training.resolve import label_list
-from carving.training.schedule import PlannedStage
-from carving.training.settings import Settings
+from carving.formats.weights import match_weights
+from carving.methods.teacher import View
+from carving.models.feature_head import FeatureTagger, Standardiser
+from carving.models.tagger import CaffeTagger, Tagger
+from carving.nets.folder import DEPLOY, TRAIN_VAL
+from carving.nets.resolve import label_list
+from carving.nets.wiring import Wiring
+from carving.training.plan import PlannedStage, Settings
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
-MANIFEST = "run.json"
 LOG = "train.log"
 SNAPSHOT_PREFIX = "snapshots/net"
 INITIAL_WEIGHTS = "initial.caffemodel"
 THRESHOLDS = "thresholds.json"
-BACKBONE, SCALING, FEATURES = "backbone", "scaling.h5", "features"  # only in a run on a backbone
+BACKBONE, STANDARDISER, FEATURES = "backbone", "scaling.h5", "features"  # only in a run on a backbone
 
 
 @dataclass(frozen=True)
@@ -92,19 +97,25 @@ class FittedThresholds:
 
 
 @dataclass(frozen=True)
+class RunSummary:
+    """Of the snapshot that a run predicts with."""
+
+    epoch: int
+    val_rank: float
+    weights: Path
+
+
+@dataclass(frozen=True)
 class RunFolder:
     path: Path
     record: RunRecord
 
     @classmethod
     def open(cls, path: Path) -> Self:
-        if not (path / MANIFEST).is_file():
-            cause = f"it has no {MANIFEST}" if path.exists() else "it does not exist"
-            raise CarveError(f"{path} is not a run folder: {cause}. `carve train DATA --out RUN` makes one.")
-        return cls(path, read_manifest(path / MANIFEST, RunRecord, FORMAT_VERSION))
+        return cls(path, RUN.read(path, RunRecord))
 
     def save(self) -> None:
-        write_text(self.path / MANIFEST, to_json(self.record))
+        RUN.write(self.path, self.record)
 
     @property
     def finished(self) -> bool:
@@ -112,6 +123,13 @@ class RunFolder:
 
     def snapshot(self, stage: PlannedStage) -> Snapshot:
         return Snapshot(self.path, SNAPSHOT_PREFIX, stage.iteration)
+
+    def wiring(self) -> Wiring:
+        return Wiring(read_net(self.path / TRAIN_VAL), self.path / TRAIN_VAL)
+
+    def inputs(self, phase: Phase.ValueType) -> ImageStore:
+        """What the net's Data layer reads: images, or a backbone's features."""
+        return ImageStore(self.path / self.wiring().images[phase].data_param.source)
 
     def round_labels(self, number: int) -> Path:
         """Round 0 holds the targets made from the given labels alone."""
@@ -158,25 +176,48 @@ class RunFolder:
         expected = self.record.checksums.get(snapshot_file.name)
         return snapshot_file.is_file() and file_checksum(snapshot_file) == expected
 
-    def tagger(self, engine: Engine) -> CaffeTagger | HeadTagger:
-        """The best snapshot, checked to be whole. It needs nothing outside the run folder."""
+    def tagger(self, engine: Engine) -> Tagger:
+        """The best snapshot. It needs nothing outside the run folder."""
+        net = self.best_net(engine)
+        if self.record.kind == "caffe-net":
+            return net
+        backbone = load_backbone(self.path / BACKBONE, engine)
+        standardiser = Standardiser.read(self.path / STANDARDISER)
+        return FeatureTagger(
+            backbone,
+            lambda batches: net.score_batches(standardiser.inputs(batches)),
+            net.attributes,
+            net.image_size,
+            net.thresholds,
+        )
+
+    def best_net(self, engine: Engine) -> CaffeTagger:
+        """Checked to be whole."""
         best = self.best_stage()
-        tagger = replace(self.tagger_after(best, engine), thresholds=self._thresholds(best))
-        match_weights(tagger.model.weights, engine.parameter_shapes(tagger.model.net))
-        if not self.is_whole(tagger.model.weights):
+        net = replace(self.tagger_after(best, engine), thresholds=self._thresholds(best))
+        match_weights(net.model.weights, engine.parameter_shapes(net.model.net))
+        if not self.is_whole(net.model.weights):
             raise CarveError(
-                f"{tagger.model.weights} is damaged: it has changed since it was written. Restore it, or run "
+                f"{net.model.weights} is damaged: it has changed since it was written. Restore it, or run "
                 "its `carve train` command again to go on with the snapshots that are whole."
             )
-        if self.record.kind == "caffe-net":
-            return tagger
-        return HeadTagger(
-            load_backbone(self.path / BACKBONE, engine), Scaling.read(self.path / SCALING), tagger
-        )
+        return net
+
+    def teacher_features(self, engine: Engine, images: ImageStore) -> Floats:
+        """What cross-carving's teacher goes by: the best net's conv responses, or the backbone's features."""
+        inputs: Iterable[Pixels] = images
+        if self.record.kind == "feature-head":
+            features = stored_features(load_backbone(self.path / BACKBONE, engine), images)
+            inputs = Standardiser.read(self.path / STANDARDISER).inputs(features)
+        return self.best_net(engine).responses(inputs, len(images), [*self.wiring().teacher_blobs().values()])
+
+    def second_opinion(self, images: ImageStore) -> Callable[[], list[View]]:
+        """Beside a pretrained backbone, low-level descriptors have nothing to add."""
+        return lambda: [] if self.record.settings.backbone else descriptor_views(images)
 
     def _thresholds(self, stage: StageRecord) -> list[float]:
         if (self.path / THRESHOLDS).exists():
-            fitted = read_manifest(self.path / THRESHOLDS, FittedThresholds, FORMAT_VERSION)
+            fitted = read_manifest(self.path / THRESHOLDS, FittedThresholds, RUN.version)
             if fitted.weights_checksum == self.record.checksums[self.snapshot(stage).weights.name]:
                 return fitted.thresholds
             log.warning(
@@ -186,7 +227,7 @@ class RunFolder:
 
     def save_thresholds(self, thresholds: list[float]) -> None:
         checksum = self.record.checksums[self.snapshot(self.best_stage()).weights.name]
-        write_text(self.path / THRESHOLDS, to_json(FittedThresholds(FORMAT_VERSION, checksum, thresholds)))
+        write_text(self.path / THRESHOLDS, to_json(FittedThresholds(RUN.version, checksum, thresholds)))
 
     def tagger_after(self, stage: PlannedStage, engine: Engine) -> CaffeTagger:
         """The net alone: in a run on a backbone, it takes features."""

@@ -1,6 +1,7 @@
 """The table in which a person accepts suggested labels, and the corrected training table that follows."""
 
 import csv
+import shlex
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -8,11 +9,11 @@ import numpy as np
 
 from carving.data.entries import ABSENT_MARKS, PRESENT_MARKS, Line, mark, read_listing
 from carving.data.examples import name_key
-from carving.data.folder import DataFolder
+from carving.data.folder import SOURCES, DataFolder
 from carving.data.tables import header_and_rows
 from carving.errors import CarveError
 from carving.files import write_csv
-from carving.training.missing import Suggestion, first_rows, labels_by_picture
+from carving.review.missing import Suggestion, first_rows, labels_by_picture
 
 HEADER = ("image", "attribute", "score", "given", "accept")
 
@@ -22,8 +23,9 @@ def write_review(path: Path, suggestions: Iterable[Suggestion]) -> None:
     write_csv(path, [HEADER, *rows])
 
 
-def write_corrected(review: Path, data: DataFolder, out: Path) -> int:
-    """One row per training picture, with its given and accepted labels. Returns the number of new labels."""
+def write_corrected(review: Path, data: DataFolder, out: Path) -> tuple[int, str]:
+    """One row per training picture, with its given and accepted labels. Returns the number of new labels,
+    and the command that prepares them."""
     labels, sources, names = labels_by_picture(data), data.sources("train"), np.array(data.record.attributes)
     rows = first_rows(data)
     row_of = {str(sources[row]): row for row in rows}
@@ -41,7 +43,19 @@ def write_corrected(review: Path, data: DataFolder, out: Path) -> int:
             f"{review} accepts no new label. Write yes in the accept column of those that are right."
         )
     write_csv(out, [("image", "labels"), *((sources[row], ";".join(names[labels[row]])) for row in rows)])
-    return int(labels.sum() - before)
+    command = [
+        "carve",
+        "prep",
+        str(out),
+        "--size",
+        str(data.record.size),
+        "--out",
+        f"{data.path.resolve()}-corrected",
+    ]
+    for split in ("val", "test"):
+        if split in data.record.splits:
+            command += [f"--{split}", str(data.path.resolve() / split / SOURCES)]
+    return int(labels.sum() - before), shlex.join(command)
 
 
 def _accepted(path: Path) -> Iterator[tuple[int, str, str]]:

@@ -21,9 +21,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from carving.arrays import Floats, Pixels
+from carving.backbones.base import Backbone
 from carving.errors import CarveError
-from carving.files import partial_name, replacing
-from carving.models.backbones.base import Backbone
+from carving.files import partial_name, write_arrays
 from carving.progress import progress_bar
 
 log = logging.getLogger(__name__)
@@ -143,10 +143,8 @@ class FeatureCache:
             raise CarveError(f"{self._backbone.name} gives NaN or infinite features. Check its weights.")
         path = self.folder / f"{time.time_ns():020d}-{uuid.uuid4().hex[:12]}.h5"
         try:
-            # Through a Python file, since HDF5's own driver reports a full disk late, and at length.
-            with replacing(path) as partial, partial.open("w+b") as file, h5py.File(file, "w") as shard:
-                shard["digests"] = np.array([digest.encode() for digest in digests])
-                shard["features"] = rows.astype(STORED, copy=False)
+            keys = np.array([digest.encode() for digest in digests])
+            write_arrays(path, digests=keys, features=rows.astype(STORED, copy=False))
         except OSError as error:
             raise CarveError(
                 f"Features cannot be written to {self.folder}: {error.strerror}. "

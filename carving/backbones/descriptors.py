@@ -10,8 +10,8 @@ import scipy.fft
 from skimage.feature import hog
 
 from carving.arrays import Floats, Pixels
+from carving.backbones.base import Backbone
 from carving.data.images import resize_square
-from carving.models.backbones.base import Backbone
 
 SIZE = 96
 BATCH_SIZE = 32

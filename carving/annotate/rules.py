@@ -9,6 +9,7 @@ from scipy.special import expit
 from carving.annotate.calibration import calibrated, fit_lines
 from carving.annotate.measures import BY_CONCEPT, Truth, mean_f, rates
 from carving.arrays import Floats, Labels
+from carving.methods.thresholds import decide
 
 Normalisation = Literal["sample", "concept", "none"]
 NORMALISATIONS: tuple[Normalisation, ...] = ("sample", "concept", "none")
@@ -46,7 +47,7 @@ class Rule:
     thresholds: list[float]
 
     def decide(self, scores: Floats) -> Labels:
-        return scores >= np.array(self.thresholds, np.float32)
+        return decide(scores, self.thresholds)
 
 
 def normalisation_on(logits: Floats, kind: Normalisation) -> Scaling:

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from carving.backbones import need_pretrained
 from carving.data.prep import MAX_SIZE
 from carving.errors import CarveError
 from carving.formats.caffe_pb2 import LayerParameter, NetParameter, TransformationParameter
 from carving.formats.caffemodel import write_caffemodel
 from carving.formats.prototxt import copy_of
 from carving.methods import SIGMOID, SOFTMAX
-from carving.models.backbones import import_timm
-from carving.training.net_folder import DEPLOY, SCHEDULE, SOLVER, STORED_PER_CROP, TRAIN_VAL
-from carving.training.net_writer import data_layers, loss_layer, readable_net, renew_head, write_net_folder
+from carving.nets.folder import DEPLOY, SCHEDULE, SOLVER, STORED_PER_CROP, TRAIN_VAL
+from carving.nets.writer import data_layers, loss_layer, readable_net, renew_head, write_net_folder
 
 PINNED = {"resnet18": "resnet18.a1_in1k", "resnet50": "resnet50.a1_in1k"}  # timm's defaults may change
 CLASS_NAMES = "labels.txt"
@@ -60,8 +60,10 @@ def convert_resnet(name: str, out: Path, crop: int | None = None) -> Converted:
     """A second call with the same name and crop leaves the folder as it is, edits included."""
     if crop is not None and not MIN_CROP <= crop <= MAX_CROP:
         raise CarveError(f"--crop is {crop}. Choose {MIN_CROP} to {MAX_CROP} pixels.")
-    timm = import_timm()
-    from carving.training.resnet.layers import CaffeResNet  # needs timm
+    need_pretrained("timm")
+    import timm
+
+    from carving.nets.resnet_layers import CaffeResNet
 
     name = _full_name(timm, name)
     untrained = timm.create_model(name)  # refuses a model before anything is downloaded

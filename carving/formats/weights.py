@@ -5,11 +5,14 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from carving.errors import CarveError, indented
 from carving.formats.caffemodel import Shapes, Weights, fits, read_caffemodel
-from carving.models.caffe_net import LUMA
 
 log = logging.getLogger(__name__)
+
+LUMA = np.array([0.114, 0.587, 0.299], np.float32)  # the grey of blue, green and red
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ from google.protobuf import text_format
 from google.protobuf.message import Message
 
 from carving.errors import CarveError
-from carving.files import LOCK_NAME, locked, partial_name, write_text
+from carving.files import read_text, write_text
+from carving.folders import NET
 from carving.formats.caffe_pb2 import (
     TEST,
     TRAIN,
@@ -19,7 +20,6 @@ from carving.formats.caffe_pb2 import (
     TransformationParameter,
 )
 
-ORIGIN = "origin.txt"
 LINE_WIDTH = 110
 
 
@@ -28,28 +28,20 @@ def write_net_folder(out: Path, origin: str, files: Mapping[str, str | Callable[
 
     A folder of the same origin only gains the files that it lacks, so the user's edits stay.
     """
-    _check_is_ours(out, origin)  # before the lock leaves its file there
-    with locked(out):
-        _check_is_ours(out, origin)
-        for name, content in {ORIGIN: f"{origin}\n", **files}.items():
+    with NET.claim(out):
+        found = read_text(out / NET.manifest).strip() if NET.holds(out) else origin
+        if found != origin:
+            raise CarveError(
+                f"{out} holds another net:\n  there:  {found[:200]}\n  wanted: {origin}\n"
+                "Choose another --out, or delete it first."
+            )
+        for name, content in {NET.manifest: f"{origin}\n", **files}.items():
             if (out / name).exists():
                 continue
             if isinstance(content, str):
                 write_text(out / name, content)
             else:
                 content(out / name)
-
-
-def _check_is_ours(out: Path, origin: str) -> None:
-    marker = out / ORIGIN
-    if marker.is_file():
-        if (found := marker.read_text(encoding="utf-8", errors="replace").strip()) != origin:
-            raise CarveError(
-                f"{out} holds another net:\n  there:  {found}\n  wanted: {origin}\n"
-                "Choose another --out, or delete it first."
-            )
-    elif out.is_file() or (out.exists() and set(out.iterdir()) - {out / LOCK_NAME, partial_name(marker)}):
-        raise CarveError(f"{out} exists and holds other files. Choose another --out.")
 
 
 def data_layers(blob: str, transform: TransformationParameter, batch_size: int) -> list[LayerParameter]:

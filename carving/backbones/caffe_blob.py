@@ -10,22 +10,33 @@ from typing import Self
 import numpy as np
 
 from carving.arrays import Floats, Pixels
+from carving.backbones.base import FORMAT_VERSION, Backbone
 from carving.data.images import resize_square
 from carving.engines.base import Engine, EngineError, Model, centre_crop
 from carving.errors import CarveError
-from carving.files import file_digest, read_manifest, replacing, to_json, write_text
+from carving.files import file_digest, replacing, to_json, write_text
+from carving.folders import read_manifest
 from carving.formats.blobs import write_mean
 from carving.formats.caffe_pb2 import NetParameter
+from carving.formats.deploy import read_deploy, released_mean
 from carving.formats.prototxt import as_text, write_prototxt
-from carving.models.backbones.base import FORMAT_VERSION, Backbone
-from carving.models.caffe_net import CaffeTagger
-from carving.models.released import read_deploy, released_mean
-from carving.models.weights import match_weights
+from carving.formats.weights import match_weights
 
 RECIPE = "caffe.json"
 DEPLOY = "deploy.prototxt"
 WEIGHTS = "weights.caffemodel"
 MEAN = "mean.binaryproto"
+
+
+@dataclass(frozen=True)
+class CaffeFeatures:
+    """A released Caffe net, to take features from."""
+
+    deploy: Path
+    weights: Path
+    mean: str | None = None  # a .binaryproto or .npy file, or one number per channel
+    scale: float = 1.0
+    blob: str | None = None  # the last hidden layer, if None
 
 
 @dataclass(frozen=True)
@@ -59,7 +70,7 @@ class CaffeBackbone(Backbone):
             raise CarveError(f"{deploy} takes {self.size} x {width} pixels. A backbone needs a square input.")
         self.blob = _feature_blob(deploy, net, blob)
         self.model = Model(net, weights, _cropped_mean(mean, channels, self.size), scale)
-        self._net = CaffeTagger(engine, self.model, self.blob, [], (self.size, self.size))
+        self._engine = engine
         try:
             match_weights(weights, engine.parameter_shapes(net))
             (probe,) = self.feature_batches([np.zeros((3, self.size, self.size), np.uint8)])
@@ -83,7 +94,8 @@ class CaffeBackbone(Backbone):
         super().save(folder)
 
     def feature_batches(self, images: Iterable[Pixels]) -> Iterator[Floats]:
-        return self._net.score_batches(resize_square(image, self.size) for image in images)
+        squares = (resize_square(image, self.size) for image in images)
+        return self._engine.outputs(self.model, squares, [self.blob])
 
 
 def _feature_blob(deploy: Path, net: NetParameter, blob: str | None) -> str:

@@ -1,0 +1,1 @@
+"""Work on prototxt files: net folders, their wiring, and nets made from trained weights."""

@@ -1,0 +1,129 @@
+"""The carving loop: train a stage, read the conv responses, rewrite the labels, resume from the snapshot."""
+
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import asdict, replace
+
+from carving.data.stores import write_labels
+from carving.engines import open_engine
+from carving.engines.base import DivergedError, Engine, EngineError, OwnLoss, Stage
+from carving.errors import CarveError
+from carving.folders import RUN
+from carving.formats.caffe_pb2 import TEST, TRAIN
+from carving.formats.prototxt import read_solver
+from carving.methods import Evidence
+from carving.methods.thresholds import weak_thresholds
+from carving.metrics import mean_label_rank
+from carving.nets.folder import SOLVER, TRAIN_VAL
+from carving.nets.solver import stage_solver
+from carving.training.monitor import Monitor
+from carving.training.plan import BEFORE_TRAINING, Plan, PlannedStage, plan_stages
+from carving.training.run import INITIAL_WEIGHTS, RunFolder, StageRecord
+from carving.training.start import start
+
+
+def open_training_engine(plans: Iterable[Plan], name: str = "auto", precision: str = "auto") -> Engine:
+    needs_torch = name == "auto" and any(plan.method.loss.function for plan in plans)
+    return open_engine("torch" if needs_torch else name, precision)
+
+
+def train(plan: Plan, engine: Engine, warm_up_only: bool = False) -> RunFolder:
+    """Starts the run, or resumes it after its last finished stage."""
+    if plan.method.loss.function and not engine.takes_own_losses:
+        raise CarveError(
+            f"The method {plan.settings.method} has a loss that Caffe lacks, so it needs the torch engine: "
+            "--engine torch."
+        )
+    try:
+        with RUN.claim(plan.out):
+            run = start(plan, engine)
+            done = run.record.stages[-1] if run.record.stages else BEFORE_TRAINING
+            stages = plan_stages(plan.settings, plan.iterations_per_epoch, after=done)
+            with Monitor(plan, run, engine.description) as monitor:
+                _run_stages(plan, run, [s for s in stages if not (warm_up_only and s.round)], engine, monitor)
+    except DivergedError as error:
+        raise CarveError(
+            f"{error} Lower base_lr, or set clip_gradients, in {plan.net.path / SOLVER}."
+            + (" Then train into another --out." if run.record.stages else "")
+        ) from None
+    except EngineError as error:
+        raise CarveError(f"{error} Check {plan.net.path / TRAIN_VAL} and its {SOLVER}.") from None
+    return run
+
+
+def _run_stages(
+    plan: Plan, run: RunFolder, stages: list[PlannedStage], engine: Engine, monitor: Monitor
+) -> None:
+    val_inputs = run.inputs(TEST)
+    losses: list[float] = []
+    with ThreadPoolExecutor(1) as writer:  # on a GPU, writing a snapshot takes as long as a stage
+        committed: Future[None] = writer.submit(lambda: None)
+
+        def on_step(loss: float) -> None:
+            if committed.done():
+                committed.result()  # so that a full disk stops this stage, and costs only the last
+            losses.append(loss)
+            monitor.step_finished(stage, loss)
+
+        for stage in stages:
+            started = time.monotonic()
+            if plan.method.relabel and stage.round:
+                _carve(plan, run, engine, stage, monitor)
+            losses.clear()
+            save_snapshot = engine.train(_work(plan, run, stage), on_step)
+            scores = run.tagger_after(stage, engine).scores(val_inputs, len(val_inputs))
+            record = StageRecord(
+                **asdict(stage),
+                loss=sum(losses) / len(losses),
+                val_rank=mean_label_rank(scores, plan.val.labels),
+                thresholds=weak_thresholds(scores, plan.val.labels),
+                seconds=round(time.monotonic() - started, 2),
+                engine=engine.description,
+            )
+            run.record.stages.append(record)
+            committed.result()
+            as_of_now = RunFolder(run.path, replace(run.record, stages=list(run.record.stages)))
+            committed = writer.submit(_commit, as_of_now, save_snapshot)
+            monitor.stage_finished(record)
+        committed.result()
+
+
+def _carve(plan: Plan, run: RunFolder, engine: Engine, stage: PlannedStage, monitor: Monitor) -> None:
+    assert plan.method.relabel
+    inputs = run.inputs(TRAIN)
+    tagger = run.tagger_after(run.record.stages[-1], engine)
+    responses = tagger.responses(inputs, len(inputs), list(plan.carved_blobs.values()))  # (rows, maps)
+    targets = plan.method.relabel(
+        Evidence(
+            responses,
+            plan.train.labels,
+            run.second_opinion(plan.train.images),
+            plan.settings.gamma,
+            engine.workspace,
+        )
+    )
+    # Caffe reads its labels once, when a solver is built. The next stage builds a new one.
+    write_labels(run.round_labels(stage.round), targets, plan.net.wiring.label_blob)
+    run.point_at_labels("train", run.round_labels(stage.round))
+    monitor.round_finished(stage.round, responses.shape[1], targets[~plan.train.labels])
+
+
+def _work(plan: Plan, run: RunFolder, stage: PlannedStage) -> Stage:
+    loss = plan.method.loss
+    horizon = run.record.rate_horizon  # like the rate steps, a loss's schedule stays as it was when extended
+    own_loss = OwnLoss(
+        loss.layer_type, lambda s, t, iteration: loss.entries(s, t, min(iteration / horizon, 1))
+    )
+    return Stage(
+        stage_solver(read_solver(run.path / SOLVER), stage.number),
+        start=run.snapshot(run.record.stages[-1]) if run.record.stages else None,
+        end=run.snapshot(stage),
+        initial_weights=run.path / INITIAL_WEIGHTS if run.record.settings.weights else None,
+        own_loss=own_loss if loss.function else None,
+    )
+
+
+def _commit(run: RunFolder, save_snapshot: Callable[[], None]) -> None:
+    save_snapshot()
+    run.commit_stage()

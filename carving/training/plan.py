@@ -1,0 +1,192 @@
+"""What to do: a `carve train` command, checked against its net and data, and cut into stages.
+
+Nothing here writes. An option beats the net's solver file, which beats its schedule.toml.
+"""
+
+import hashlib
+import math
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from pathlib import Path
+
+from carving.arrays import Labels
+from carving.data.folder import DataFolder
+from carving.data.truth import read_truth
+from carving.errors import CarveError
+from carving.files import file_digest
+from carving.folders import RUN
+from carving.formats.caffe_pb2 import TRAIN
+from carving.methods import METHODS
+from carving.methods.algorithm1 import GAMMA
+from carving.nets.folder import NetFolder, shipped_nets
+from carving.nets.solver import check_solver
+
+
+@dataclass(frozen=True)
+class TrainOptions:
+    """What the user asked for. None leaves the choice to the net."""
+
+    net: str = "alexnet"
+    method: str | None = None
+    epochs: int | None = None
+    carve_start: int | None = None
+    carve_every: int | None = None
+    gamma: float = GAMMA
+    carve_layers: Sequence[str] = ()  # all, if empty
+    seed: int | None = None
+    weights: Path | None = None
+    new_layers: Sequence[str] = ()  # besides the head, those that `weights` need not fill
+    truth: Path | None = None  # for the all-labels ceiling alone
+
+
+@dataclass(frozen=True)
+class Settings:
+    net: str
+    method: str
+    epochs: int
+    max_iter: int | None  # from the solver file: the run ends there, even inside a stage
+    carve_start: int
+    carve_every: int
+    gamma: float
+    seed: int
+    carve_layers: list[str]
+    backbone: str | None
+    weights: str | None  # the SHA-256 of the caffemodel that the run started from
+    truth: str | None  # the SHA-256 of the labels, if they are not the data folder's
+
+
+@dataclass(frozen=True)
+class PlannedStage:
+    number: int  # from 1
+    epoch: int  # at its end
+    iteration: int  # at its end
+    round: int  # 0 in the warm-up, then 1, 2, ...: the carving round whose labels a carve run trains on
+
+
+BEFORE_TRAINING = PlannedStage(number=0, epoch=0, iteration=0, round=0)
+
+
+class Plan:
+    def __init__(self, data: DataFolder, out: Path, options: TrainOptions) -> None:
+        self.data, self.out, self.net, self.options = data, out, NetFolder(options.net), options
+        check_solver(self.net)
+        self.method = METHODS[checked_method(options, self.net)]
+        self._check_image_size()
+        self.train, self.val = data.split("train"), data.split("val")
+        truth = read_truth(options.truth, data) if options.truth else None
+        if truth is not None:
+            self.train = replace(self.train, labels=truth)
+        rows_per_iteration = self.net.wiring.batch_size(TRAIN) * max(self.net.solver.iter_size, 1)
+        self.iterations_per_epoch = Fraction(len(self.train.labels), rows_per_iteration)
+        self.settings = settle(options, self.net, self.iterations_per_epoch, truth)
+        self.stages = plan_stages(self.settings, self.iterations_per_epoch)
+        self.carved_blobs = self._carved_blobs() if self.method.relabel else {}  # by layer
+        if self.method.relabel:
+            self._check_has_a_round()
+        RUN.check_free(out)
+
+    def _check_image_size(self) -> None:
+        size = self.data.record.size
+        if self.net.fits(size):
+            return
+        command, resized = self.data.command_for_size(self.net.image_size)
+        nets = {name: NetFolder(str(path)) for name, path in shipped_nets().items()}
+        fitting = [name for name, net in nets.items() if net.fits(size) and not net.backbone]
+        crop = self.net.wiring.transform.crop_size
+        raise CarveError(
+            f"{self.data.path} holds {size}-pixel images, but {self.options.net} takes "
+            f"{f'{crop}-pixel crops of ' if crop else ''}{self.net.image_size}. "
+            f"Prepare them again:\n  {command}\nand train on {shlex.quote(str(resized))}."
+            + (f" Or keep this data, with --net {fitting[0]}." if fitting else "")
+        )
+
+    def _carved_blobs(self) -> dict[str, str]:
+        wiring, chosen = self.net.wiring, self.settings.carve_layers
+        blobs = wiring.conv_blobs() if self.method.uses_algorithm_1 else wiring.teacher_blobs()
+        if not blobs:
+            wiring.refuse("there is no Convolution layer to carve. Add one, or choose another --method.")
+        if unknown := [name for name in chosen if name not in blobs]:
+            wiring.refuse(f"{unknown[0]!r} is no layer to carve. --carve-layers takes: {', '.join(blobs)}.")
+        return {name: blob for name, blob in blobs.items() if name in chosen or not chosen}
+
+    def _check_has_a_round(self) -> None:
+        if not self.stages[-1].round:
+            start, every = self.settings.carve_start, self.settings.carve_every
+            first_round = math.ceil(start / every) * every
+            raise CarveError(
+                f"This run would never carve: it ends at epoch {self.stages[-1].epoch}, and with "
+                f"--carve-start {start} and --carve-every {every} it first carves after epoch "
+                f"{first_round}. Raise --epochs above {first_round}, lower those two, "
+                "or use --method sigmoid."
+            )
+
+
+def plan_stages(
+    settings: Settings, iterations_per_epoch: Fraction, after: PlannedStage = BEFORE_TRAINING
+) -> list[PlannedStage]:
+    """The stages still to run. Each is rounded up to whole batches, because each starts again at row 0."""
+    stages = []
+    last = after
+    limit = settings.max_iter or math.inf
+    while last.epoch < settings.epochs and last.iteration < limit:
+        epochs = min(settings.carve_every, settings.epochs - last.epoch)
+        last = PlannedStage(
+            number=last.number + 1,
+            epoch=last.epoch + epochs,
+            iteration=int(min(last.iteration + math.ceil(epochs * iterations_per_epoch), limit)),
+            round=last.round + 1 if last.epoch >= settings.carve_start else 0,
+        )
+        stages.append(last)
+    return stages
+
+
+def settle(
+    options: TrainOptions, net: NetFolder, iterations_per_epoch: Fraction, truth: Labels | None = None
+) -> Settings:
+    max_iter = net.solver.max_iter if options.epochs is None and net.solver.max_iter > 0 else None
+    solver_epochs = math.ceil(max_iter / iterations_per_epoch) if max_iter else None
+    method = checked_method(options, net)
+    own_start = net.defaults.cross_carve_start if method == "cross-carve" else None
+    return Settings(
+        net=net.name,
+        method=method,
+        epochs=options.epochs or solver_epochs or net.defaults.epochs,
+        max_iter=max_iter,
+        carve_start=options.carve_start or own_start or net.defaults.carve_start,
+        carve_every=options.carve_every or net.defaults.carve_every,
+        gamma=options.gamma,
+        seed=max(net.solver.random_seed, 0) if options.seed is None else options.seed,
+        carve_layers=sorted(set(options.carve_layers)),
+        backbone=net.backbone,
+        weights=file_digest(options.weights) if options.weights else None,
+        truth=None if truth is None else hashlib.sha256(truth.tobytes()).hexdigest(),
+    )
+
+
+def checked_method(options: TrainOptions, net: NetFolder) -> str:
+    """The method's name, once the options are known to make sense with it."""
+    name = options.method or net.defaults.method
+    if name not in METHODS:
+        raise CarveError(f"--method {name} is unknown. Choose one of: {', '.join(METHODS)}.")
+    if METHODS[name].needs_truth and not options.truth:
+        raise CarveError(f"{name} trains on every label. Name a table that has them all with --truth.")
+    if options.truth and not METHODS[name].needs_truth:
+        raise CarveError(f"{name} is weakly supervised, so it never reads --truth. Leave that out.")
+    _check_ranges(options)
+    return name
+
+
+def _check_ranges(options: TrainOptions) -> None:
+    for option, value in (
+        ("--epochs", options.epochs),
+        ("--carve-start", options.carve_start),
+        ("--carve-every", options.carve_every),
+    ):
+        if value is not None and value < 1:
+            raise CarveError(f"{option} is {value}. It counts epochs, so choose 1 or more.")
+    if not 0 <= options.gamma <= 1:
+        raise CarveError(f"--gamma is {options.gamma}. Choose a value from 0 to 1; the paper uses 0.7.")
+    if options.seed is not None and not 0 <= options.seed < 2**32:
+        raise CarveError(f"--seed is {options.seed}. Choose a whole number from 0 to {2**32 - 1}.")

@@ -1,1 +1,0 @@
-"""timm's pretrained ResNets as Caffe nets."""

@@ -1,0 +1,219 @@
+"""From a plan to a run folder that is ready for its next stage, new or resumed."""
+
+import difflib
+import logging
+import math
+import os
+import platform
+import shutil
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import numpy as np
+
+import carving
+from carving.backbones import open_backbone
+from carving.backbones.base import Backbone
+from carving.backbones.features import stored_features
+from carving.data.folder import IMAGES, MEAN, Split
+from carving.data.stores import ImageWriter, write_labels
+from carving.engines.base import Engine
+from carving.errors import CarveError, indented
+from carving.files import write_bytes
+from carving.folders import RUN
+from carving.formats.caffe_pb2 import TEST, NetParameter, SolverParameter
+from carving.formats.caffemodel import write_caffemodel
+from carving.formats.prototxt import as_text, read_net, read_solver, write_prototxt
+from carving.formats.weights import match_for_training
+from carving.models.feature_head import Standardiser
+from carving.nets.folder import DEPLOY, SOLVER, TRAIN_VAL
+from carving.nets.resolve import deploy_net, resolve_net
+from carving.nets.solver import resolve_solver
+from carving.nets.wiring import Wiring
+from carving.training.plan import Plan, plan_stages
+from carving.training.run import (
+    BACKBONE,
+    FEATURES,
+    INITIAL_WEIGHTS,
+    STANDARDISER,
+    DataLink,
+    Preprocessing,
+    RunFolder,
+    RunRecord,
+)
+
+log = logging.getLogger(__name__)
+
+FREE_FIELDS = ("source:", "max_iter:")  # the toolkit fills them in
+
+
+def start(plan: Plan, engine: Engine) -> RunFolder:
+    """Call with the run folder locked."""
+    previous = RunFolder.open(plan.out) if RUN.holds(plan.out) else None
+    if previous and previous.record.stages:
+        _refuse_differences(plan, previous)
+        previous.prune()  # in case the last command was killed while it did that
+        if (record := _without_damage(previous)).stages:
+            run = RunFolder(plan.out, _extended(plan, record))
+            _write_definition(run, *_resolved(plan, run.record))
+            # A stage that was dropped, or stopped, may have left its own labels in place.
+            run.point_at_labels(
+                "train", run.round_labels(record.stages[-1].round if plan.method.relabel else 0)
+            )
+            return run
+    # With no finished stage there is nothing to lose, so a mended net may simply start over.
+    return _start_anew(plan, engine)
+
+
+def _start_anew(plan: Plan, engine: Engine) -> RunFolder:
+    run, loss = RunFolder(plan.out, _new_record(plan)), plan.method.loss
+    wiring, solver = _resolved(plan, run.record)
+    backbone = open_backbone(plan.net.backbone) if plan.net.backbone else None
+    if backbone:
+        deploy = deploy_net(wiring, loss, crop=1, channels=backbone.width)
+    else:
+        deploy = deploy_net(wiring, loss, run.record.preprocessing.crop)
+    initial = None
+    if plan.options.weights:
+        may_be_new = [*(head.name for head in wiring.heads), *plan.options.new_layers]
+        initial = match_for_training(plan.options.weights, engine.parameter_shapes(deploy), may_be_new)
+        initial.announce()
+
+    _write_definition(run, wiring, solver)
+    write_prototxt(run.path / DEPLOY, deploy)
+    if backbone:
+        _store_features(run, backbone, {"train": plan.train, "val": plan.val})
+    else:
+        write_bytes(run.path / MEAN, (plan.data.path / MEAN).read_bytes())
+    if initial:
+        write_caffemodel(run.path / INITIAL_WEIGHTS, deploy, initial.loaded)
+    for split, labels, path in (
+        ("train", plan.train.labels, run.round_labels(0)),
+        ("val", plan.val.labels, run.path / "labels" / "val.h5"),
+    ):
+        write_labels(path, loss.targets(labels), wiring.label_blob)
+        run.point_at_labels(split, path)
+    return run
+
+
+def _resolved(plan: Plan, record: RunRecord) -> tuple[Wiring, SolverParameter]:
+    template = plan.net.wiring
+    inputs = Path(FEATURES if plan.net.backbone else record.data.relative)
+    net = resolve_net(template, plan.method.loss, len(record.attributes), inputs)
+    solver = resolve_solver(
+        plan.net,
+        plan.settings.seed,
+        record.max_iter,
+        record.rate_horizon,
+        stage_iterations=math.ceil(plan.settings.carve_every * plan.iterations_per_epoch),
+        val_batches=math.ceil(len(plan.val.labels) / template.batch_size(TEST)),
+    )
+    return Wiring(net, template.source), solver
+
+
+def _write_definition(run: RunFolder, wiring: Wiring, solver: SolverParameter) -> None:
+    run.save()  # first, so that the folder is known as ours
+    write_prototxt(run.path / TRAIN_VAL, wiring.net)
+    write_prototxt(run.path / SOLVER, solver)
+
+
+def _store_features(run: RunFolder, backbone: Backbone, splits: Mapping[str, Split]) -> None:
+    """They lie in LMDB like images, so either engine reads them."""
+    backbone.save(run.path / BACKBONE)
+    features = {name: stored_features(backbone, split.images) for name, split in splits.items()}
+    standardiser = Standardiser.fit(features["train"], backbone.blocks)
+    standardiser.write(run.path / STANDARDISER)
+    for name, split in splits.items():
+        folder = run.path / FEATURES / name
+        shutil.rmtree(folder, ignore_errors=True)  # left by a start that was stopped
+        folder.mkdir(parents=True)
+        with closing(ImageWriter(folder / IMAGES, len(split.labels), 5 * backbone.width)) as writer:
+            rows = zip(standardiser.inputs(features[name]), split.images.digests(), split.labels, strict=True)
+            for row, digest, labels in rows:
+                writer.add(row, digest, labels)
+            writer.commit()
+
+
+def _new_record(plan: Plan) -> RunRecord:
+    transform, size = plan.net.wiring.transform, plan.data.record.size
+    return RunRecord(
+        format_version=RUN.version,
+        kind="feature-head" if plan.net.backbone else "caffe-net",
+        settings=plan.settings,
+        attributes=plan.data.record.attributes,
+        preprocessing=Preprocessing(
+            size=size,
+            crop=transform.crop_size or size,
+            scale=transform.scale,
+            mean_file=MEAN if transform.HasField("mean_file") else None,
+            mean_values=list(transform.mean_value),
+        ),
+        data=_data_link(plan),
+        versions={
+            "deep-carving": carving.__version__,
+            "python": platform.python_version(),
+            "numpy": np.__version__,
+        },
+        max_iter=plan.stages[-1].iteration,
+        rate_horizon=plan.stages[-1].iteration,
+        stages=[],
+        checksums={},
+    )
+
+
+def _data_link(plan: Plan) -> DataLink:
+    data = plan.data.path.resolve()
+    return DataLink(os.path.relpath(data, plan.out.resolve()), str(data), plan.data.record.splits)
+
+
+def _extended(plan: Plan, record: RunRecord) -> RunRecord:
+    stages = plan_stages(plan.settings, plan.iterations_per_epoch, after=record.stages[-1]) or record.stages
+    return replace(record, settings=plan.settings, data=_data_link(plan), max_iter=stages[-1].iteration)
+
+
+def _without_damage(run: RunFolder) -> RunRecord:
+    """The record without the snapshots that are not whole, and without the last stage if its is not."""
+    files = [path for stage in run.record.stages for path in run.snapshot(stage).files]
+    checksums = dict(run.record.checksums)
+    for path in files:
+        if path.name in checksums and not run.is_whole(path):
+            log.warning("%s is missing or damaged, so the run goes on without it.", path)
+            del checksums[path.name]
+    for stages in (run.record.stages, run.record.stages[:-1]):
+        if not stages or all(path.name in checksums for path in run.snapshot(stages[-1]).files):
+            return replace(run.record, stages=stages, checksums=checksums)
+    raise CarveError(
+        f"The last two snapshots of {run.path} are both damaged. Restore one, or train into another --out."
+    )
+
+
+def _refuse_differences(plan: Plan, previous: RunFolder) -> None:
+    """More epochs and moved folders are no difference. The net is compared by its content."""
+    was, now = previous.record, plan.settings
+    differences = [
+        f"--{'net' if name == 'backbone' else name.replace('_', '-')}: was {value}, now {getattr(now, name)}"
+        for name, value in asdict(was.settings).items()
+        if name not in ("net", "epochs", "max_iter") and value != getattr(now, name)
+    ]
+    if now.epochs < was.stages[-1].epoch:
+        differences.append(f"--epochs: {was.stages[-1].epoch} are already done, now {now.epochs}")
+    if any(was.data.splits[name] != plan.data.record.splits[name] for name in ("train", "val")):
+        differences.append(f"the data: {plan.data.path} holds other train or val images or labels")
+    elif was.attributes != plan.data.record.attributes:
+        differences.append(f"the data: {plan.data.path} has other attribute names")
+    if not differences:  # else the files would only repeat them
+        wiring, solver = _resolved(plan, was)
+        for name, read, new in ((TRAIN_VAL, read_net, wiring.net), (SOLVER, read_solver, solver)):
+            lines = _comparable(read(previous.path / name)), _comparable(new)
+            differences += difflib.unified_diff(*lines, f"{name} of the run", f"{name} now", n=2, lineterm="")
+    if differences:
+        raise CarveError(
+            f"{plan.out} holds a run with other settings:\n{indented(differences)}\n"
+            "Resume it with the settings it has, or choose another --out."
+        )
+
+
+def _comparable(message: NetParameter | SolverParameter) -> list[str]:
+    return [line for line in as_text(message).splitlines() if not line.lstrip().startswith(FREE_FIELDS)]

@@ -1,0 +1,22 @@
+"""What the scripts for public data sets share."""
+
+import argparse
+from collections.abc import Sequence
+
+from carving.cli.prep import print_counts
+from carving.data.examples import Example
+from carving.data.folder import DataFolder
+from carving.data.prep import PrepOptions, prepare
+from carving.nets.folder import stored_size
+
+
+def prepare_and_report(
+    splits: dict[str, list[Example]], arguments: argparse.Namespace, command: Sequence[str]
+) -> DataFolder:
+    """`arguments` has the options of `add_output_arguments`. `command` makes the same data again."""
+    options = PrepOptions(
+        stored_size(arguments.net, arguments.size), skip_unreadable=arguments.skip_unreadable
+    )
+    data = prepare(splits, arguments.out, options, command)
+    print_counts(data.path)
+    return data
