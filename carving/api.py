@@ -6,7 +6,7 @@ docs/python.md has an example.
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from dataclasses import fields, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -29,15 +29,15 @@ from carving.compare.results import CONFIDENCE, NO_SPREAD, Comparison, Summary
 from carving.compare.rows import ROW_NAMES, Design, Finetune
 from carving.data import synthetic
 from carving.data.folder import DataFolder, DataSummary
-from carving.data.images import image_files
-from carving.data.prep import PrepOptions, prepare
-from carving.data.prep_sources import prepare_sources
+from carving.data.prep import PrepOptions, prepare, prepare_sources
 from carving.data.sources import read_source
-from carving.data.truth import read_truth
+from carving.data.tables import table_rows
+from carving.data.tables.reading import Reading
+from carving.data.walk import image_files
 from carving.engines import ENGINE_NAMES, PRECISIONS, ScoringEngine
 from carving.engines.base import Engine
 from carving.errors import CarveError
-from carving.files import to_json, write_csv, write_text
+from carving.files import to_json, write_text
 from carving.folders import ANNOTATOR, DEMO, locked
 from carving.methods import METHODS
 from carving.metrics import Scores
@@ -45,13 +45,13 @@ from carving.models import evaluation
 from carving.models.evaluation import Evaluation
 from carving.models.released import ReleasedFiles, released_tagger
 from carving.models.tagger import Predictions, Tagger
-from carving.models.tuning import tuned_thresholds
 from carving.nets.finetune import write_finetune_net
 from carving.nets.folder import stored_size
 from carving.nets.resnet import Converted, convert_resnet
+from carving.outputs import Output, outputs
 from carving.review import missing as suggesting
 from carving.review.missing import Suggestions
-from carving.review.table import write_corrected, write_review
+from carving.review.table import Recorded, corrected_rows, prep_command, record_answers, suggestion_rows
 from carving.training import loop
 from carving.training.plan import Plan, TrainOptions
 from carving.training.run import RunFolder, RunSummary
@@ -119,15 +119,16 @@ def prep(
     test: AnyPath | None = None,
     size: int = PrepOptions.size,
     net: AnyPath | None = None,
-    root: AnyPath | None = None,
-    labels: AnyPath | None = None,
+    none: AnyPath | Iterable[AnyPath] = (),
     seed: int = 0,
     skip_unreadable: bool = False,
+    keep_near_copies: bool = False,
+    **reading: Any,
 ) -> Path:
-    """Writes a data folder, and returns its path."""
+    """Writes a data folder, and returns its path. `reading` are the fields of `Reading`."""
     sources = {name: Path(path) for name, path in (("train", train), ("val", val), ("test", test)) if path}
-    options = PrepOptions(stored_size(net, size), seed, skip_unreadable)
-    return prepare_sources(sources, Path(out), options, _path(root), _path(labels)).path
+    options = PrepOptions(stored_size(net, size), seed, skip_unreadable, keep_near_copies, _reading(reading))
+    return prepare_sources(sources, _paths(none), Path(out), options).path
 
 
 def describe_data(data: AnyPath) -> DataSummary:
@@ -204,13 +205,15 @@ def evaluate(
                 raise CarveError("A released model has no data of its own. Name a data folder.")
             folder, epoch = DataFolder(Path(data)), None
             tagger: Tagger = released_tagger(run, opened, folder)
+            seen = {}
         else:
             trained, folder = _run_and_data(run, data)
-            tagger, epoch = trained.tagger(opened), trained.best_stage().epoch
+            tagger, epoch, seen = trained.tagger(opened), trained.best_stage().epoch, trained.seen(folder)
             if not trained.finished:
                 log.warning("%s is unfinished: it is at epoch %d.", run, trained.record.stages[-1].epoch)
         split = evaluation.split_to_score(folder, split)
-        return Evaluation(**vars(evaluation.evaluate(tagger, folder, split)), split=split, epoch=epoch)
+        judged = evaluation.judge(tagger, folder, split, seen)
+    return Evaluation(**vars(judged.metrics), split=split, epoch=epoch, trained_on=judged.trained_on)
 
 
 def predict(
@@ -222,26 +225,30 @@ def predict(
     engine: str = "auto",
 ) -> Predictions:
     """`model` is a run, an annotator or a released model. `images` are files or folders."""
-    for table in filter(None, (csv, tags)):
-        if Path(table).is_dir():
-            raise CarveError(f"{table} is a folder. Name a file, such as {table}/scores.csv.")
+    tables = outputs(scores=csv, tags=tags)
     if tags and isinstance(model, ReleasedFiles):
         raise CarveError("A released model has no thresholds, so it gives no yes or no. Use --csv.")
     with ScoringEngine(engine) as opened:
         found = _open_tagger(model, opened).predict(image_files(_paths(images)))
-    for out, values in ((csv, found.scores), (tags, found.decisions)):
+    for out, values in zip(tables, (found.scores, found.decisions), strict=True):
         if out and found.images and values is not None:
-            write_csv(Path(out), found.table(values))
+            out.write_table(found.table(values))
     return found
 
 
-def thresholds(run: AnyPath, labelled: AnyPath, *, engine: str = "auto") -> int:
-    """Sets a run's thresholds from fully labelled images, and returns the number of those."""
-    trained, data = RunFolder.open(Path(run)), None
-    with suppress(CarveError):  # a run may live on without its data
-        data = trained.find_data()
+def thresholds(
+    run: AnyPath, labelled: AnyPath, *, data: AnyPath | None = None, engine: str = "auto", **reading: Any
+) -> int:
+    """Sets a run's thresholds from fully labelled images, and returns how many of those count."""
+    trained = RunFolder.open(Path(run))
     with locked(trained.path), ScoringEngine(engine) as opened:
-        found, images = tuned_thresholds(trained.tagger(opened), Path(labelled), data)
+        if not (seen := trained.seen(DataFolder(Path(data)) if data else None)):
+            raise CarveError(
+                f"{run} has no record of its training images. Name their data folder with --data."
+            )
+        found, images = evaluation.tuned_thresholds(
+            trained.tagger(opened), Path(labelled), _reading(reading), seen
+        )
         trained.save_thresholds(found)
     return images
 
@@ -278,24 +285,28 @@ def missing(
     trained, folder = _run_and_data(run, data)
     if top < 1:
         raise CarveError(f"--top is {top}. Choose 1 or more.")
-    if csv and Path(csv).exists():
-        raise CarveError(f"{csv} exists, and may hold somebody's review. Name a new file.")
-    hidden = read_truth(Path(truth), folder) if truth else None
+    (table,) = outputs(unanswered_suggestions=csv)
+    hidden = folder.truth(Path(truth)) if truth else None
     with ScoringEngine(engine) as opened:
         found = suggesting.suggest(
             suggesting.missing_label_scores(trained, folder, opened), folder, top, hidden
         )
-    if csv:
-        write_review(Path(csv), found)
+    if table:
+        table.write_table(suggestion_rows(found))
     return found
 
 
 def apply_answers(
-    run: AnyPath, answers: AnyPath, *, csv: AnyPath, data: AnyPath | None = None
-) -> tuple[int, str]:
-    if Path(csv).exists():
-        raise CarveError(f"{csv} exists, and may hold somebody's review. Name a new file.")
-    return write_corrected(Path(answers), _run_and_data(run, data)[1], Path(csv))
+    run: AnyPath, answers: AnyPath, *, csv: AnyPath | None = None, data: AnyPath | None = None
+) -> Recorded:
+    """Records a table's yeses and noes in the data folder. `csv` gets the training labels with them."""
+    (table,), (_, folder) = outputs(corrected_labels=csv), _run_and_data(run, data)
+    recorded = record_answers(Path(answers), folder)
+    if not table:
+        return recorded
+    command = prep_command(table.path, folder)
+    table.write_table(corrected_rows(DataFolder(folder.path), ["train"]))
+    return replace(recorded, prep_command=command)
 
 
 # Labels from text
@@ -310,16 +321,11 @@ def annotate_labels(
     csv: AnyPath | None = None,
 ) -> TextLabels:
     """Gives each image the concepts that its texts mention."""
-    if csv and (
-        Path(csv).is_dir()
-        or Path(csv).resolve() in [p.resolve() for p in [*_paths(texts), Path(str(concepts))]]
-    ):
-        raise CarveError(f"--csv {csv} is an input or a folder. Name a new file.")
+    (table,) = outputs(labels_from_text=csv)
     read = chain.from_iterable(read_texts(path, _paths(images)) for path in _paths(texts))
     found = label_by_text(read, _concepts(concepts, synonyms))
-    if csv:
-        rows = [(example.image.absolute(), ";".join(example.labels)) for example in found.examples()]
-        write_csv(Path(csv), [("image", "labels"), *rows])
+    if table:
+        table.write_table(table_rows(found.found))
     return found
 
 
@@ -335,10 +341,11 @@ def annotate_prep(
     size: int = PrepOptions.size,
     net: AnyPath | None = None,
     skip_unreadable: bool = False,
+    **reading: Any,
 ) -> Path:
     """Writes a data folder of the labels that the texts give, and returns its path."""
     others = {split: Path(path) for split, path in (("val", val), ("test", test)) if path}
-    splits = {split: read_source(path) for split, path in others.items()}
+    splits = {split: read_source(path, _reading(reading), split == "test") for split, path in others.items()}
     found = annotate_labels(texts, concepts, images=images, synonyms=synonyms)
     command = ["carve", "annotate", "prep", *(str(path.absolute()) for path in _paths(texts))]
     for option, path in [
@@ -348,8 +355,8 @@ def annotate_prep(
     ]:
         command += [f"--{option}", str(path.absolute())]
     command += [] if synonyms else ["--no-synonyms"]
-    options = PrepOptions(stored_size(net, size), skip_unreadable=skip_unreadable)
-    return prepare({"train": found.examples(), **splits}, Path(out), options, command).path
+    options = PrepOptions(stored_size(net, size), skip_unreadable=skip_unreadable, reading=_reading(reading))
+    return prepare({"train": found.found, **splits}, Path(out), options, command).path
 
 
 def annotate(
@@ -368,10 +375,11 @@ def annotate(
     """Trains an annotator, and returns its path. `options` are the fields of `AnnotatorOptions`."""
     if dev_lists and not dev:
         raise CarveError("--dev-lists needs its ground truth. Name that with --dev.")
+    reading = _reading({one.name: options.pop(one.name) for one in fields(Reading) if one.name in options})
     chosen, listed = AnnotatorOptions(**options), _concepts(concepts, synonyms)
     check_request(Path(out), chosen, bool(dev))
     names = [concept.name for concept in listed]
-    development = read_samples(Path(dev), _path(dev_lists), _paths(images), names) if dev else None
+    development = read_samples(Path(dev), _path(dev_lists), _paths(images), names, reading) if dev else None
     with ScoringEngine(engine) as opened:
         features = open_features(backbone, opened)
         found = annotate_labels(texts, listed, images=images)
@@ -391,10 +399,11 @@ def annotate_eval(
     lists: AnyPath | None = None,
     images: AnyPath | Iterable[AnyPath] = (),
     engine: str = "auto",
+    **reading: Any,
 ) -> AnnotatorSummary:
     """With ImageCLEF's measures of each rule on `truth`. The annotator keeps the scores for its report."""
     folder = AnnotatorFolder.open(Path(annotator))
-    samples = read_samples(Path(truth), _path(lists), _paths(images), folder.names)
+    samples = read_samples(Path(truth), _path(lists), _paths(images), folder.names, _reading(reading))
     with ScoringEngine(engine) as opened:
         return annotating.summarise(
             folder, annotating.score_test_set(folder, folder.backbone(opened), samples)
@@ -412,10 +421,10 @@ def annotate_submit(
 ) -> int:
     """Writes ImageCLEF's submission file, and returns its number of lines."""
     folder = AnnotatorFolder.open(Path(annotator))
-    chosen = folder.rule(rule)
+    chosen, submission = folder.rule(rule), Output(Path(out), "submitted scores")
     lines = read_concept_lists(Path(lists), _paths(images), folder.names)
     with ScoringEngine(engine) as opened:
-        annotating.submit(folder, folder.backbone(opened), chosen, lines, Path(out))
+        annotating.submit(folder, folder.backbone(opened), chosen, lines, submission)
     return len(lines)
 
 
@@ -454,6 +463,17 @@ def _run_and_data(run: AnyPath, data: AnyPath | None) -> tuple[RunFolder, DataFo
 def _concepts(concepts: AnyPath | Sequence[Concept], synonyms: bool) -> list[Concept]:
     listed = read_concepts(Path(concepts)) if isinstance(concepts, AnyPath) else concepts
     return [concept if synonyms else Concept(concept.name) for concept in listed]
+
+
+def _reading(options: dict[str, Any]) -> Reading:
+    given = {name: value for name, value in options.items() if value is not None}
+    typed: dict[str, Callable[[Any], object]] = {"unknown": str}
+    typed |= dict.fromkeys(("root", "labels"), lambda path: str(Path(path).absolute()))
+    typed |= dict.fromkeys(
+        ("label_columns", "ignore"), lambda one: tuple(one.split(",") if isinstance(one, str) else one)
+    )
+    given |= {name: typed[name](given[name]) for name in typed.keys() & given}
+    return Reading(**given)
 
 
 def _train_options(options: dict[str, Any]) -> TrainOptions:

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 Pixels = NDArray[np.uint8]  # (channels, height, width) or a batch of those; BGR, as Caffe stores them
 Floats = NDArray[np.floating[Any]]
-Labels = NDArray[np.bool_]  # (rows, attributes): True where an attribute is known to be present
+Mask = NDArray[np.bool_]
+Indices = NDArray[np.intp]
 
 
 @dataclass(frozen=True)

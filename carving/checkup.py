@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from importlib.metadata import version
 
 from carving.backbones import need_pretrained
-from carving.backbones.cache import cache_folder
 from carving.engines import cards, open_engine
 from carving.engines.caffe.engine import CaffeEngine
 from carving.errors import CarveError
+from carving.files import cache_folder
 from carving.nets.folder import NetFolder, shipped_nets
 
 

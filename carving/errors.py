@@ -13,3 +13,10 @@ def counted(number: int, noun: str) -> str:
 
 def indented(lines: Iterable[object]) -> str:
     return "\n".join(f"  {line}" for line in lines)
+
+
+def some_of(names: Iterable[object], most: int = 12) -> str:
+    """For a message, which must stay short however many names there are."""
+    every = [str(name)[:60] for name in names]
+    shown = (name if name.isprintable() else ascii(name) for name in every[:most])
+    return ", ".join(shown) + (f" and {len(every) - most:,} more" if len(every) > most else "")

@@ -7,8 +7,9 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TextIO
 
-import charset_normalizer
+import ftfy
 import h5py
 import msgspec
 import numpy as np
@@ -23,13 +24,15 @@ def read_text(path: Path) -> str:
     """A text file that a person may have saved: UTF-8, or the UTF-16 and Western encodings of Windows."""
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise CarveError(f"{path} is over the limit of {MAX_TEXT_BYTES >> 20} MB for a text file.")
-    encodings = ["utf_8", "utf_16", "cp1252"]
-    text = charset_normalizer.from_path(path, cp_isolation=encodings, threshold=10).best()
-    if text is None or "\0" in str(text):
+    try:
+        text = ftfy.guess_bytes(path.read_bytes())[0].removeprefix("\ufeff")
+    except UnicodeDecodeError:  # it only starts like UTF-16
+        text = "\0"
+    if "\0" in text:
         raise CarveError(
             f"{path} is not a text file. Save it as text in UTF-8 (in a spreadsheet: CSV UTF-8)."
         )
-    return str(text)
+    return text
 
 
 def file_digest(path: Path) -> str:
@@ -90,18 +93,22 @@ def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
         replacing(path) as partial,
         partial.open("w", newline="", encoding="utf-8", errors="surrogateescape") as file,
     ):
-        csv.writer(file, lineterminator="\n").writerows(map(_inert, row) for row in rows)
+        write_rows(file, rows)
+
+
+def write_rows(file: TextIO, rows: Iterable[Sequence[object]]) -> None:
+    csv.writer(file, lineterminator="\n").writerows(map(_inert, row) for row in rows)
 
 
 def _inert(cell: object) -> object:
     """A leading apostrophe keeps a spreadsheet from running a name as a formula."""
-    is_formula = isinstance(cell, str | Path) and str(cell).startswith(FORMULA_STARTS)
+    is_formula = isinstance(cell, str | Path) and str(cell).lstrip("'").startswith(FORMULA_STARTS)
     return f"'{cell}" if is_formula else cell
 
 
 def original_cell(cell: str) -> str:
     """Undoes what `write_csv` does to a name that looks like a formula."""
-    return cell[1:] if cell.startswith("'") and cell[1:].startswith(FORMULA_STARTS) else cell
+    return cell[1:] if cell.startswith("'") and cell.lstrip("'").startswith(FORMULA_STARTS) else cell
 
 
 def to_json(value: object) -> str:
@@ -123,3 +130,13 @@ def read_arrays(path: Path, *needed: str) -> dict[str, np.ndarray]:
         if all(name in file for name in needed):
             return {name: file[name][()] for name in file}
     raise CarveError(f"{path} is missing or damaged. Restore it from a copy.")
+
+
+def short_digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:24]
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("CARVING_CACHE"):
+        return Path(chosen).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "deep-carving"

@@ -1,7 +1,7 @@
 """The folders that the toolkit writes: which are ours, their manifests and versions, and their locks."""
 
 import fcntl
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import TypeVar
 import msgspec
 
 from carving.errors import CarveError
-from carving.files import partial_name, to_json, write_text
+from carving.files import file_checksum, partial_name, to_json, write_text
 
 LOCK_NAME = ".lock"
 
@@ -99,10 +99,23 @@ class FolderKind:
                 (folder / self.marker).unlink(missing_ok=True)
 
 
-DATA = FolderKind("a data folder", "carve prep", "data.json", 1, ".preparing")
-RUN = FolderKind("a run folder", "carve train", "run.json", 1)
+DATA = FolderKind("a data folder", "carve prep", "data.json", 2, ".preparing")
+RUN = FolderKind("a run folder", "carve train", "run.json", 2)
 COMPARISON = FolderKind("a comparison", "carve compare", "comparison.json", 1)
-ANNOTATOR = FolderKind("an annotator", "carve annotate train", "annotator.json", 1, ".annotator-unfinished")
+ANNOTATOR = FolderKind("an annotator", "carve annotate train", "annotator.json", 2, ".annotator-unfinished")
 REPORT = FolderKind("a report folder", "carve report", "report.json", 1)
 NET = FolderKind("a converted net", "carve convert", "origin.txt")
 DEMO = FolderKind("a demo folder", "carve demo", "SYNTHETIC.txt")
+
+
+def checksums_of(folder: Path, files: Iterable[Path]) -> dict[str, int]:
+    return {str(path.relative_to(folder)): file_checksum(path) for path in sorted(files)}
+
+
+def verify(folder: Path, checksums: Mapping[str, int], part: str, advice: str) -> None:
+    """Refuses a file in that part of the folder that has changed since its checksum was taken."""
+    for name, checksum in checksums.items():
+        if Path(name).is_relative_to(part) and (
+            not (folder / name).is_file() or file_checksum(folder / name) != checksum
+        ):
+            raise CarveError(f"{folder / name} is missing or damaged. Restore it from a copy, or {advice}.")

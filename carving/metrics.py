@@ -1,15 +1,15 @@
-"""Scores for multi-label predictions. `scores` and `truth` are (images, attributes).
+"""Scores for multi-label predictions. `scores` is (images, attributes). Only known labels are judged.
 
 A tie never helps: precision at K takes the expected value over all orders of the tied attributes, average
 precision treats tied images as one threshold, and a tied label gets the worst of the tied ranks.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from carving.arrays import Floats, Labels
+from carving.arrays import Floats, Mask
+from carving.labels import Labels
 
 
 @dataclass(frozen=True)
@@ -26,14 +26,15 @@ class AttributeScores:
 
 @dataclass(frozen=True)
 class Scores:
-    images: int
+    images: int  # with a known label
     images_without_labels: int  # K = 0: left out of precision at K, negatives in average precision
     precision_at_k: float  # hits / K, averaged over images
     pooled_precision_at_k: float  # all hits / all K
     map: float  # over the attributes that some image has
-    f1: float  # of the yes-or-no answers, averaged over images with K > 0; NaN without such answers
+    f1: float  # of the yes-or-no answers, averaged over images; NaN without such answers
     pooled_f1: float
     attribute_f1: float  # averaged over the attributes that some image has
+    empty_images_tagged: float  # the share of those with K = 0 that get a wrong yes
     attributes: list[AttributeScores]
 
 
@@ -47,7 +48,7 @@ def top_k_share(scores: Floats, k: np.ndarray) -> Floats:
     return share
 
 
-def average_precision(scores: Floats, truth: Labels) -> float:
+def average_precision(scores: Floats, truth: Mask) -> float:
     """For one attribute: the mean, over its positives, of the precision at that positive's score."""
     positives = np.sort(scores[truth])
     if not positives.size:
@@ -62,41 +63,45 @@ def mean_label_rank(scores: Floats, given: Labels) -> float:
 
     It needs no negative labels, so it can score a val set that has one label per image.
     """
-    images, attributes = np.nonzero(given)
+    images, attributes = np.nonzero(given.yes)
     return float((scores[images] >= scores[images, attributes][:, None]).sum(axis=1).mean())
 
 
-def score(scores: Floats, truth: Labels, names: Sequence[str], decisions: Labels | None = None) -> Scores:
+def score(scores: Floats, truth: Labels, decisions: Mask | None = None) -> Scores:
     """The paper's precision at K, where K is the image's number of true attributes; mAP; and F1."""
-    k = truth.sum(axis=1)
-    picked = top_k_share(scores, k)
-    hits = picked * truth
-    said = np.full(truth.shape, np.nan) if decisions is None else decisions.astype(float)
-    twice_right, said_or_true = 2 * said * truth, said + truth  # F1 is the ratio of their sums
+    judged = truth.known.any(axis=1)
+    scores, yes, known = scores[judged], truth.yes[judged], truth.known[judged]
+    k = yes.sum(axis=1)
+    picked = top_k_share(np.where(known, scores, -np.inf), k)
+    hits = picked * yes
+    said = np.full(yes.shape, np.nan) if decisions is None else (decisions[judged] & known).astype(float)
+    twice_right, said_or_true = 2 * said * yes, said + yes  # F1 is the ratio of their sums
     attributes = [
         AttributeScores(
             name=name,
-            positives=int(truth[:, column].sum()),
+            positives=int(yes[:, column].sum()),
             precision_at_k=_ratio(hits[:, column].sum(), picked[:, column].sum()),
-            recall_at_k=_ratio(hits[:, column].sum(), truth[:, column].sum()),
-            average_precision=average_precision(scores[:, column], truth[:, column]),
+            recall_at_k=_ratio(hits[:, column].sum(), yes[:, column].sum()),
+            average_precision=average_precision(
+                scores[known[:, column], column], yes[known[:, column], column]
+            ),
             f1=_ratio(twice_right[:, column].sum(), said_or_true[:, column].sum()),
         )
-        for column, name in enumerate(names)
+        for column, name in enumerate(truth.names)
     ]
     present = [attribute for attribute in attributes if attribute.positives]
-    labelled = k > 0
+    labelled, sizes = k > 0, said_or_true.sum(axis=1)
+    by_image = np.where(sizes == 0, 1, twice_right.sum(axis=1) / sizes.clip(1))  # rightly silent counts as 1
     return Scores(
-        images=len(truth),
+        images=len(yes),
         images_without_labels=int((~labelled).sum()),
         precision_at_k=_ratio((hits.sum(axis=1)[labelled] / k[labelled]).sum(), labelled.sum()),
         pooled_precision_at_k=_ratio(hits.sum(), k.sum()),
         map=_ratio(sum(one.average_precision for one in present), len(present)),
-        f1=_ratio(
-            (twice_right[labelled].sum(axis=1) / said_or_true[labelled].sum(axis=1)).sum(), labelled.sum()
-        ),
+        f1=_ratio(by_image.sum(), len(yes)),
         pooled_f1=_ratio(twice_right.sum(), said_or_true.sum()),
         attribute_f1=_ratio(sum(one.f1 for one in present), len(present)),
+        empty_images_tagged=_ratio(said[~labelled].max(axis=1).sum(), (~labelled).sum()),
         attributes=attributes,
     )
 
@@ -117,15 +122,14 @@ class Recovery:
 def recovery(scores: Floats, given: Labels, truth: Labels) -> Recovery | None:
     """All are (rows, attributes). None if nothing is hidden."""
     measured = []
-    for column in range(given.shape[1]):
-        unknown = ~given[:, column]
-        values, hidden = scores[:, column][unknown], truth[:, column][unknown]
+    for column, judged in enumerate((given.unknown & truth.known).T):
+        values, hidden = scores[judged, column], truth.yes[judged, column]
         if hidden.any() and not hidden.all():
             measured.append((_auc(values, hidden), average_precision(values, hidden), hidden.mean()))
     return Recovery(*map(float, np.mean(measured, axis=0))) if measured else None
 
 
-def _auc(scores: Floats, truth: Labels) -> float:
+def _auc(scores: Floats, truth: Mask) -> float:
     """The chance that a positive outscores a negative; a tie counts half."""
     negatives, positives = np.sort(scores[~truth]), np.sort(scores[truth])
     beaten = np.searchsorted(negatives, positives, "left") + np.searchsorted(negatives, positives, "right")

@@ -1,18 +1,56 @@
-"""Progress bars. They appear on a terminal only, so logs of batch jobs stay readable."""
+"""Progress: a bar on a terminal, and a line now and then in a log, which a bar would litter."""
 
-from typing import Any
+import logging
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from typing import Self, TypeVar
 
 from tqdm import tqdm
 
+log = logging.getLogger(__name__)
 
-def progress_bar(description: str, total: int | None, unit: str = "images", done: int = 0) -> "tqdm[Any]":
-    return tqdm(
-        desc=description,
-        total=total,
-        initial=done,
-        unit=f" {unit}",
-        unit_scale=unit == "bytes",
-        leave=False,
-        dynamic_ncols=True,
-        disable=None,
-    )
+T = TypeVar("T")
+
+LINE_SECONDS = 30
+
+
+class Progress:
+    def __init__(self, description: str, total: int | None, unit: str = "images", done: int = 0) -> None:
+        self._description, self._total, self._unit, self._done = description, total, unit, done
+        self._last_line = time.monotonic()
+        self._bar = tqdm(
+            desc=description,
+            total=total,
+            initial=done,
+            unit=f" {unit}",
+            unit_scale=unit == "bytes",
+            leave=False,
+            dynamic_ncols=True,
+            disable=None if sys.stderr else True,
+        )
+
+    def update(self, count: int = 1) -> None:
+        self._done += count
+        self._bar.update(count)
+        if self._bar.disable and time.monotonic() - self._last_line >= LINE_SECONDS:
+            self._last_line = time.monotonic()
+            total = f" of {self._total:,}" if self._total else ""
+            log.info("%s: %s%s %s", self._description, f"{self._done:,}", total, self._unit)
+
+    def over(self, items: Iterable[T]) -> Iterator[T]:
+        for item in items:
+            yield item
+            self.update()
+
+    def note(self, text: str) -> None:
+        self._bar.set_postfix_str(text, refresh=False)
+
+    def close(self) -> None:
+        self._bar.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

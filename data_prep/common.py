@@ -4,14 +4,14 @@ import argparse
 from collections.abc import Sequence
 
 from carving.cli.prep import print_counts
-from carving.data.examples import Example
 from carving.data.folder import DataFolder
+from carving.data.labelled import LabelledImages
 from carving.data.prep import PrepOptions, prepare
 from carving.nets.folder import stored_size
 
 
 def prepare_and_report(
-    splits: dict[str, list[Example]], arguments: argparse.Namespace, command: Sequence[str]
+    splits: dict[str, LabelledImages], arguments: argparse.Namespace, command: Sequence[str]
 ) -> DataFolder:
     """`arguments` has the options of `add_output_arguments`. `command` makes the same data again."""
     options = PrepOptions(

@@ -17,8 +17,8 @@ from common import prepare_and_report
 
 from carving.cli.console import print_table, run_reporting_errors
 from carving.cli.prep import add_output_arguments
-from carving.data.examples import Example
 from carving.data.folder import DataFolder
+from carving.data.labelled import LabelledImages
 from carving.data.sources import read_source
 from carving.errors import CarveError
 
@@ -30,14 +30,14 @@ MIN_TRAIN_ROWS = 500
 LAYOUT = {"train": "train", "val": "val", "test": "test.csv"}
 
 
-def read_nsad(nsad_dir: Path) -> dict[str, list[Example]]:
+def read_nsad(nsad_dir: Path) -> dict[str, LabelledImages]:
     if absent := [name for name in LAYOUT.values() if not (nsad_dir / name).exists()]:
         raise CarveError(f"{nsad_dir} has no {absent[0]}. Arrange the files as `nsad.py --help` shows.")
-    return {split: read_source(nsad_dir / name) for split, name in LAYOUT.items()}
+    return {split: read_source(nsad_dir / name, complete=split == "test") for split, name in LAYOUT.items()}
 
 
 def print_beside_paper(data: DataFolder) -> None:
-    labels = {split: data.split(split).labels for split in PAPER_ROWS}
+    labels = {split: data.split(split).labels.yes for split in PAPER_ROWS}
     several = {split: int((labels[split].sum(axis=1) > 1).sum()) for split in labels}
     fewest = labels["train"].sum(axis=0).min()
     exact = [

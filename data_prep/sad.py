@@ -14,14 +14,15 @@ from common import prepare_and_report
 from numpy.random import Generator
 from scipy.io.matlab import MatReadError
 
-from carving.arrays import Labels
+from carving.arrays import Mask
 from carving.cli.console import print_table, run_reporting_errors
 from carving.cli.prep import add_output_arguments
 from carving.data.download import download, unpack
-from carving.data.examples import Example, name_key
 from carving.data.folder import DataFolder
-from carving.data.tables import read_names
+from carving.data.labelled import LabelledImages
+from carving.data.tables.names import read_names
 from carving.errors import CarveError
+from carving.labels import Labels, name_key
 
 URL = "https://cs.brown.edu/people/gmpatter/Attributes"
 ARCHIVES = {"SUNAttributeDB": "SUNAttributeDB.tar.gz", "images": "SUNAttributeDB_Images.tar.gz"}
@@ -50,7 +51,7 @@ def read_matrix(path: Path, key: str) -> np.ndarray:
         ) from None
 
 
-def read_sun(sun_dir: Path, attribute_list: Path) -> tuple[list[Path], list[str], Labels]:
+def read_sun(sun_dir: Path, attribute_list: Path) -> tuple[list[Path], list[str], Mask]:
     """The images, the chosen attributes, and where each is strongly present."""
     for folder, archive in ARCHIVES.items():
         if not (sun_dir / folder).is_dir():
@@ -70,14 +71,14 @@ def read_sun(sun_dir: Path, attribute_list: Path) -> tuple[list[Path], list[str]
     return images, list(chosen.values()), votes[:, list(chosen)] > STRONG
 
 
-def split_images(strong: Labels, rng: Generator) -> dict[str, np.ndarray]:
+def split_images(strong: Mask, rng: Generator) -> dict[str, np.ndarray]:
     """By image, in the paper's proportions. An image with none of the attributes is left out."""
     images = rng.permutation(np.flatnonzero(strong.any(axis=1)))
     ends = np.cumsum(list(PAPER_ROWS.values())) * len(images) // sum(PAPER_ROWS.values())
     return dict(zip(PAPER_ROWS, np.split(images, ends[:-1]), strict=True))
 
 
-def weak_labels(strong: Labels, min_rows: int, rng: Generator) -> Labels:
+def weak_labels(strong: Mask, min_rows: int, rng: Generator) -> Mask:
     """One label per image, and a second only where an attribute cannot otherwise reach `min_rows`."""
     given = np.zeros_like(strong)
     for attribute in np.argsort(strong.sum(axis=0), kind="stable"):  # the rarest have the least choice
@@ -89,28 +90,23 @@ def weak_labels(strong: Labels, min_rows: int, rng: Generator) -> Labels:
     return given
 
 
-def make_examples(images: list[Path], names: list[str], strong: Labels) -> dict[str, list[Example]]:
+def make_examples(images: list[Path], names: list[str], strong: Mask) -> dict[str, LabelledImages]:
     rng = np.random.default_rng(0)
     members = split_images(strong, rng)
     examples = {}
     for split, min_rows in (("train", MIN_TRAIN_ROWS), ("val", 0)):
         rows, attributes = np.nonzero(weak_labels(strong[members[split]], min_rows, rng))
-        examples[split] = [
-            Example(images[image], (names[attribute],))
-            for image, attribute in zip(members[split][rows], attributes, strict=True)
-        ]
-    examples["test"] = [
-        Example(images[image], tuple(names[attribute] for attribute in np.flatnonzero(strong[image])))
-        for image in members["test"]
-    ]
-    return examples
+        given = Labels.of(names, attributes[:, None] == np.arange(len(names)))
+        examples[split] = LabelledImages([images[image] for image in members[split][rows]], given)
+    truth = Labels.of(names, strong[members["test"]]).completed()
+    return examples | {"test": LabelledImages([images[image] for image in members["test"]], truth)}
 
 
 def print_beside_paper(data: DataFolder) -> None:
     rows = {split: data.record.splits[split].rows for split in PAPER_ROWS}
     repeats = sum(rows[split] - len(set(data.split(split).images.digests())) for split in rows)
     paper_total = sum(PAPER_ROWS.values())
-    counts = data.split("train").labels.sum(axis=0)
+    counts = data.split("train").labels.yes.sum(axis=0)
     print()
     print_table(
         [

@@ -18,19 +18,21 @@ from carving.annotate.concepts import Concept, read_concepts
 from carving.annotate.evaluation import BASELINE, logits_of, measure_baseline, measure_rules
 from carving.annotate.folder import TEST, AnnotatorFolder, Scored, write_scored
 from carving.annotate.labels import TextLabels, label_by_text
-from carving.annotate.measures import MEASURE_NAMES, Measures, Truth, measure
+from carving.annotate.measures import MEASURE_NAMES, Measures, measure
 from carving.annotate.rules import RULES, tune_rules
-from carving.annotate.samples import Samples, samples_of
+from carving.annotate.samples import samples_of
 from carving.annotate.texts import ImageText, read_texts
 from carving.annotate.training import AnnotatorOptions, train_annotator
 from carving.backbones import DEFAULT_BACKBONE, open_features
 from carving.cli.annotate import add_model_options, model_keywords
 from carving.cli.console import print_table, run_reporting_errors
-from carving.data.examples import Example
+from carving.data.images import Unreadable
+from carving.data.labelled import LabelledImages
+from carving.data.pictures import THUMBNAIL, read_pictures
 from carving.engines import ScoringEngine
 from carving.errors import CarveError
-from carving.files import file_digest
 from carving.folders import locked
+from carving.labels import Labels
 
 CONCEPTS = Path(__file__).with_name("ucm_concepts.txt")
 NEW_CONCEPTS = 5
@@ -38,37 +40,37 @@ SEEDS = (0, 1, 2)
 FOLDS = 5
 
 
-def complete_splits(ucm_dir: Path) -> dict[str, list[Example]]:
+def complete_splits(ucm_dir: Path) -> dict[str, LabelledImages]:
     """The benchmark's images with all their labels, less any training image that test has a copy of."""
     complete = ucmerced.read_ucmerced(ucm_dir)
-    by_image = {example.image: example for example in complete}
-    splits = {name: [by_image[one.image] for one in rows] for name, rows in ucmerced.split(complete).items()}
-    in_test = {file_digest(example.image) for example in splits["test"]}
-    return splits | {"train": [one for one in splits["train"] if file_digest(one.image) not in in_test]}
+    order, _ = ucmerced.draw_split(complete)
+    train, val, test = map(complete.take, np.split(order, [ucmerced.TRAIN_END, ucmerced.VAL_END]))
+    ours, theirs = (read_pictures(one.images, (THUMBNAIL, THUMBNAIL), Unreadable()) for one in (train, test))
+    return {"train": train.take(ours[0][ours[1].find_in(theirs[1]) < 0]), "val": val, "test": test}
 
 
-def training_labels(captions: Path, train: list[Example], concepts: list[Concept]) -> dict[str, TextLabels]:
+def training_labels(captions: Path, train: LabelledImages, concepts: list[Concept]) -> dict[str, TextLabels]:
     """By the name of each annotator. The ceiling's text is the list of an image's true labels."""
-    images = {example.image.stem: example.image for example in train}
+    images = {image.stem: image for image in train.images}
     texts = [
         ImageText(images[one.image.stem], one.text)
         for one in read_texts(captions)
         if one.image.stem in images
     ]
     if not texts:
-        raise CarveError(f"{captions} names none of the training images, such as {train[0].image.name}.")
-    plain = [Concept(concept.name) for concept in concepts]
-    truth = [ImageText(example.image, label) for example in train for label in example.labels]
+        raise CarveError(f"{captions} names none of the training images, such as {train.images[0].name}.")
+    bare = [Concept(concept.name) for concept in concepts]
+    truth = [ImageText(image, label) for image, labels in train for label in labels]
     return {
-        "captions": label_by_text(texts, plain),
+        "captions": label_by_text(texts, bare),
         "synonyms": label_by_text(texts, concepts),
-        "all-labels": label_by_text(truth, plain),
+        "all-labels": label_by_text(truth, bare),
     }
 
 
-def without_new_concepts(truth: Truth, seed: int) -> Truth:
-    known = np.random.default_rng(seed).permutation(truth.present.shape[1]) >= NEW_CONCEPTS
-    return Truth(truth.present & known, truth.judged & known)
+def without_new_concepts(truth: Labels, seed: int) -> Labels:
+    known = np.random.default_rng(seed).permutation(truth.yes.shape[1]) >= NEW_CONCEPTS
+    return Labels(truth.names, truth.cells * known)
 
 
 def on_test(annotator: AnnotatorFolder, val: Scored, test: Scored, seed: int) -> dict[str, Measures]:
@@ -83,9 +85,9 @@ def cross_validated(annotator: AnnotatorFolder, val: Scored, seed: int) -> dict[
     known = without_new_concepts(val.truth, seed)
     folds = np.random.default_rng(seed).permutation(len(val.logits)) % FOLDS
     scores = {name: np.zeros_like(val.logits) for name in RULES}
-    said = {name: np.zeros_like(known.present) for name in RULES}
+    said = {name: np.zeros_like(known.yes) for name in RULES}
     for held in (folds == fold for fold in range(FOLDS)):
-        others = Truth(known.present[~held], known.judged[~held])
+        others = known[~held]
         for name, rule in tune_rules(
             val.logits[~held], others, annotator.record.inputs.normalisation
         ).items():
@@ -110,7 +112,7 @@ def main(words: list[str] | None = None) -> None:
     splits, concepts = complete_splits(arguments.ucm_dir), read_concepts(CONCEPTS)
     names = [concept.name for concept in concepts]
     val, test = (samples_of(splits[split], names, split) for split in ("val", "test"))
-    development = Samples(val.images, without_new_concepts(val.truth, SEEDS[0]))
+    development = LabelledImages(val.images, without_new_concepts(val.labels, SEEDS[0]))
     captions = arguments.captions or ucmerced.find(arguments.ucm_dir, "captions.csv")
     val_table = [[f"development, {FOLDS} folds", *MEASURE_NAMES]]
     test_table = [[f"test, {len(test.images)} images", *MEASURE_NAMES]]
@@ -126,7 +128,7 @@ def main(words: list[str] | None = None) -> None:
             print_table([("concept", "images"), *texts.mentions().items()])
             annotator = train_annotator(texts, development, backbone, out, options)
             scored_val, scored_test = (
-                Scored(logits_of(annotator, backbone, split.images), split.truth) for split in (val, test)
+                Scored(logits_of(annotator, backbone, split.images), split.labels) for split in (val, test)
             )
             with locked(out):
                 write_scored(out, TEST, scored_test)

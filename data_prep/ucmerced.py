@@ -6,18 +6,22 @@ UCM_DIR holds Images/<scene>/<name>.tif (Yang and Newsam, ACM GIS 2010) and Land
 
 import argparse
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from common import prepare_and_report
 
+from carving.arrays import Indices
 from carving.cli.console import run_reporting_errors
 from carving.cli.prep import add_output_arguments
-from carving.data.examples import Example
-from carving.data.images import find_images
-from carving.data.tables import read_entries
+from carving.data.labelled import LabelledImages
+from carving.data.tables import read_table, table_rows
+from carving.data.tables.reading import Reading
+from carving.data.walk import Walk
 from carving.errors import CarveError
-from carving.files import write_csv
+from carving.labels import Labels
+from carving.outputs import Output, outputs
 
 TABLE = "LandUse_Multilabeled.txt"
 IMAGES = 2100
@@ -33,41 +37,47 @@ def find(ucm_dir: Path, name: str) -> Path:
     return found[0]
 
 
-def read_ucmerced(ucm_dir: Path) -> list[Example]:
+def read_ucmerced(ucm_dir: Path) -> LabelledImages:
     """Every image with all its labels, in the table's order."""
     table, folder = find(ucm_dir, TABLE), find(ucm_dir, "Images")
-    entries = read_entries(table)
-    if len(entries) != IMAGES or not all(entry.labels for entry in entries):
+    found, _ = read_table(table, Reading(), complete=True)
+    if len(found) != IMAGES or not found.labels.yes.any(axis=1).all():
         raise CarveError(f"{table} is not the published table of {IMAGES} labelled images. Fetch it again.")
-    files = {path.stem: path for path in find_images(folder)}
-    return [
-        Example(files.get(entry.image, folder / entry.image), entry.labels, f"{table}, line {entry.line}")
-        for entry in entries
-    ]
+    files = {path.stem: path for path in Walk().images(folder)}
+    return replace(found, images=[files.get(image.name, folder / image.name) for image in found.images])
 
 
-def split(complete: list[Example]) -> dict[str, list[Example]]:
-    """The benchmark's split. Each train and val image keeps one of its true labels, drawn uniformly."""
+def draw_split(complete: LabelledImages) -> tuple[Indices, LabelledImages]:
+    """The benchmark's order of the rows, and the first of them with one true label each, drawn uniformly."""
     rng = np.random.default_rng(0)
-    shuffled = [complete[index] for index in rng.permutation(len(complete))]
-    weak = [Example(one.image, (str(rng.choice(one.labels)),), one.origin) for one in shuffled[:VAL_END]]
-    return {"train": weak[:TRAIN_END], "val": weak[TRAIN_END:], "test": shuffled[VAL_END:]}
+    order = rng.permutation(len(complete))
+    weak, names = complete.take(order[:VAL_END]), complete.labels.names
+    drawn = np.array([rng.choice(np.flatnonzero(row)) for row in weak.labels.yes])
+    return order, replace(weak, labels=Labels.of(names, drawn[:, None] == np.arange(len(names))))
 
 
-def fold(complete: list[Example], number: int) -> dict[str, list[Example]]:
+def split(complete: LabelledImages) -> dict[str, LabelledImages]:
+    order, weak = draw_split(complete)
+    train, val = np.split(np.arange(VAL_END), [TRAIN_END])
+    return {"train": weak.take(train), "val": weak.take(val), "test": complete.take(order[VAL_END:])}
+
+
+def fold(complete: LabelledImages, number: int) -> dict[str, LabelledImages]:
     """For choosing a method without the test images: a part of train and val takes their place."""
-    benchmark = split(complete)
-    weak, every_label = benchmark["train"] + benchmark["val"], {one.image: one for one in complete}
-    rest = [one for row, one in enumerate(weak) if row % FOLDS != number]
-    held_out = [every_label[one.image] for one in weak[number::FOLDS]]
-    return {"train": rest[: -len(rest) // 10], "val": rest[-len(rest) // 10 :], "test": held_out}
+    order, weak = draw_split(complete)
+    rest = np.flatnonzero(np.arange(VAL_END) % FOLDS != number)
+    train, val = np.split(rest, [-len(rest) // 10])
+    return {
+        "train": weak.take(train),
+        "val": weak.take(val),
+        "test": complete.take(order[number:VAL_END:FOLDS]),
+    }
 
 
-def write_truth(complete: list[Example], path: Path) -> None:
+def write_truth(complete: LabelledImages, out: Output) -> None:
     """Every label of the train and val images, for --truth."""
-    test = {one.image for one in split(complete)["test"]}
-    rows = [(one.image.absolute(), ";".join(one.labels)) for one in complete if one.image not in test]
-    write_csv(path, [("image", "labels"), *rows])
+    order, _ = draw_split(complete)
+    out.write_table(table_rows(complete.take(np.sort(order[:VAL_END])), complete=True))
 
 
 def main() -> None:
@@ -78,6 +88,7 @@ def main() -> None:
     add_output_arguments(parser)
     arguments = parser.parse_args()
     command = [sys.executable, str(Path(__file__).absolute()), str(arguments.ucm_dir.absolute())]
+    (truth,) = outputs(hidden_labels=arguments.truth)
     complete = read_ucmerced(arguments.ucm_dir)
     if arguments.fold is None:
         prepare_and_report(split(complete), arguments, command)
@@ -85,8 +96,8 @@ def main() -> None:
         prepare_and_report(
             fold(complete, arguments.fold), arguments, [*command, "--fold", str(arguments.fold)]
         )
-    if arguments.truth:
-        write_truth(complete, arguments.truth)
+    if truth:
+        write_truth(complete, truth)
 
 
 if __name__ == "__main__":

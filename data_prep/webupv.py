@@ -16,9 +16,9 @@ from carving.annotate.samples import read_concept_lists
 from carving.annotate.webupv import read_records
 from carving.cli.annotate import add_model_options, model_keywords, print_annotator
 from carving.cli.console import run_reporting_errors
-from carving.data.examples import name_key
-from carving.data.images import is_visible
+from carving.data.walk import is_visible
 from carving.errors import CarveError, indented
+from carving.labels import name_key
 
 
 def survey(clef_dir: Path) -> tuple[list[Path], list[Path]]:

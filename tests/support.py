@@ -13,6 +13,7 @@ from PIL import Image
 from carving.engines.caffe.interpreter import find_interpreter
 from carving.formats.blobs import blob_to_array
 from carving.formats.caffe_pb2 import NetParameter
+from carving.labels import Labels
 
 ROOT = Path(__file__).parents[1]
 TINY_NET = ROOT / "tests/nets/tiny"
@@ -114,3 +115,13 @@ def assert_close(ours, reference, tolerance=1e-4, what=""):
     np.testing.assert_allclose(
         ours, reference, rtol=0, atol=tolerance * np.abs(reference).max(), err_msg=what
     )
+
+
+def yeses(mask, no=None):
+    """Labels with numbers for names, where all else is unknown."""
+    mask = np.asarray(mask, bool)
+    return Labels.of(list(map(str, range(mask.shape[1]))), mask, no)
+
+
+def complete(mask):
+    return yeses(mask).completed()

@@ -21,7 +21,7 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
     assert list(tmp_path.iterdir()) == [path]
 
 
-@pytest.mark.parametrize("name", ["é", "forêt", "größe", "ñ", "森", "снег", "😀", "µ°", "Ø"])
+@pytest.mark.parametrize("name", ["é", "forêt", "größe", "ñ", "森", "снег", "😀", "µ°", "Ø", "360°"])
 @pytest.mark.parametrize("rows", [1, 500])
 def test_utf_8_is_never_taken_for_another_encoding(tmp_path, name, rows):
     text = "image,labels\n" + "a.jpg,plain\n" * rows + f"b.jpg,{name}\n"

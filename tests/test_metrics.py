@@ -5,19 +5,20 @@ import pytest
 from sklearn.metrics import average_precision_score, f1_score, precision_score, recall_score
 
 from carving.metrics import mean_label_rank, score
+from tests.support import complete, yeses
 
 
 def random_case(seed, levels=None):
     rng = np.random.default_rng(seed)
     truth = rng.random((30, 5)) < 0.4
     scores = rng.integers(0, levels, truth.shape) / levels if levels else rng.random(truth.shape)
-    return scores, truth, list("abcde")
+    return scores, truth
 
 
 def test_a_case_worked_on_paper():
     truth = np.array([[1, 0, 0], [1, 1, 0], [0, 0, 0]], bool)
     scores = np.array([[0.9, 0.2, 0.1], [0.1, 0.8, 0.7], [0.5, 0.9, 0.1]])
-    result = score(scores, truth, "abc")
+    result = score(scores, complete(truth))
     assert result.precision_at_k == pytest.approx((1 + 1 / 2) / 2)
     assert result.pooled_precision_at_k == pytest.approx(2 / 3)
     assert result.map == pytest.approx(((1 + 2 / 3) / 2 + 1 / 2) / 2)  # c is never present
@@ -28,27 +29,27 @@ def test_a_case_worked_on_paper():
 @pytest.mark.parametrize("levels", [None, 1, 3])
 @pytest.mark.parametrize("seed", range(5))
 def test_precision_at_k_is_the_mean_over_every_way_to_break_ties(seed, levels):
-    scores, truth, names = random_case(seed, levels)
+    scores, truth = random_case(seed, levels)
     per_image = [
         np.mean([t[sorted(order, key=lambda a: -s[a])[: t.sum()]].mean() for order in permutations(range(5))])
         for s, t in zip(scores, truth, strict=True)
         if t.any()
     ]
-    assert score(scores, truth, names).precision_at_k == pytest.approx(np.mean(per_image))
+    assert score(scores, complete(truth)).precision_at_k == pytest.approx(np.mean(per_image))
 
 
 @pytest.mark.parametrize("levels", [None, 1, 3])
 @pytest.mark.parametrize("seed", range(5))
 def test_map_equals_scikit_learns(seed, levels):
-    scores, truth, names = random_case(seed, levels)
-    assert score(scores, truth, names).map == pytest.approx(average_precision_score(truth, scores))
+    scores, truth = random_case(seed, levels)
+    assert score(scores, complete(truth)).map == pytest.approx(average_precision_score(truth, scores))
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_scores_per_attribute_equal_scikit_learns(seed):
-    scores, truth, names = random_case(seed)
+    scores, truth = random_case(seed)
     picked = (-scores).argsort().argsort() < truth.sum(axis=1, keepdims=True)
-    attributes = score(scores, truth, names).attributes
+    attributes = score(scores, complete(truth)).attributes
     assert [a.precision_at_k for a in attributes] == pytest.approx(
         precision_score(truth, picked, average=None)
     )
@@ -57,13 +58,13 @@ def test_scores_per_attribute_equal_scikit_learns(seed):
 
 def test_constant_scores_are_chance_even_when_the_truth_comes_first():
     truth = np.tile([True, False, False, False], (6, 1))
-    assert score(np.ones(truth.shape), truth, "abcd").precision_at_k == pytest.approx(0.25)
+    assert score(np.ones(truth.shape), complete(truth)).precision_at_k == pytest.approx(0.25)
 
 
 def test_a_tied_label_gets_the_worst_rank():
     given = np.array([[1, 0, 0], [0, 1, 0]], bool)
-    assert mean_label_rank(np.array([[0.9, 0.1, 0.5], [0.9, 0.5, 0.1]]), given) == 1.5
-    assert mean_label_rank(np.ones((2, 3)), given) == 3
+    assert mean_label_rank(np.array([[0.9, 0.1, 0.5], [0.9, 0.5, 0.1]]), yeses(given)) == 1.5
+    assert mean_label_rank(np.ones((2, 3)), yeses(given)) == 3
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -71,6 +72,31 @@ def test_f1_is_scikit_learns(seed):
     rng = np.random.default_rng(seed)
     truth, said = rng.random((2, 40, 6)) < 0.4
     truth[:, 0] |= ~truth.any(axis=1)
-    found = score(rng.random(truth.shape), truth, list("abcdef"), said)
+    found = score(rng.random(truth.shape), complete(truth), said)
     expected = [f1_score(truth, said, average=average) for average in ("samples", "micro", "macro")]
     assert [found.f1, found.pooled_f1, found.attribute_f1] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_only_known_cells_are_judged(seed):
+    scores, truth = random_case(seed)
+    rng = np.random.default_rng(seed)
+    known, said = rng.random((2, *truth.shape)) < 0.6
+    known[:, 4] = known[0] = False
+    found = score(scores, yeses(truth & known, known), said)
+    columns = [(truth[k, c], scores[k, c]) for c, k in enumerate(known.T[:4])]
+    assert found.map == pytest.approx(np.mean([average_precision_score(*one) for one in columns]))
+    assert found.pooled_f1 == pytest.approx(f1_score(truth[known], said[known]))
+    rows = [(t[k], s[k]) for t, s, k in zip(truth, scores, known, strict=True) if t[k].any()]
+    assert found.precision_at_k == pytest.approx(
+        np.mean([t[np.argsort(-s)[: t.sum()]].mean() for t, s in rows])
+    )
+    assert found.images == known.any(axis=1).sum()
+
+
+def test_f1_counts_the_images_with_no_attribute():
+    truth = np.array([[1, 0], [0, 0], [0, 0], [0, 0]], bool)
+    said = np.array([[1, 0], [1, 0], [1, 1], [0, 0]], bool)
+    found = score(said.astype(float), complete(truth), said)
+    assert found.f1 == pytest.approx(f1_score(truth, said, average="samples", zero_division=1))
+    assert (found.pooled_f1, found.empty_images_tagged) == pytest.approx((0.4, 2 / 3))

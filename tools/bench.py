@@ -63,6 +63,9 @@ class Stopwatch(Engine):
     def parameter_shapes(self, net: NetParameter) -> Shapes:
         return self._engine.parameter_shapes(net)
 
+    def blob_shapes(self, net: NetParameter) -> dict[str, tuple[int, ...]]:
+        return self._engine.blob_shapes(net)
+
     def train(self, stage: Stage, on_step: Callable[[float], None]) -> Callable[[], None]:
         self.stages.append([])
 

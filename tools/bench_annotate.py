@@ -17,7 +17,7 @@ from sklearn.linear_model import LogisticRegression  # type: ignore[import-untyp
 from sklearn.multiclass import OneVsRestClassifier  # type: ignore[import-untyped]
 
 from carving.annotate.regression import DEFAULT_DECAY, fit
-from carving.arrays import Floats, Labels, Pixels
+from carving.arrays import Floats, Mask, Pixels
 from carving.backbones.base import Backbone
 from carving.backbones.cache import FeatureCache, Features
 from carving.cli.console import print_table, run_reporting_errors
@@ -49,7 +49,7 @@ class Generated(Backbone):
     def _noise(self, *shape: int) -> Floats:
         return self._rng.standard_normal(shape, np.float32)
 
-    def draw(self, rows: int) -> tuple[Floats, Labels]:
+    def draw(self, rows: int) -> tuple[Floats, Mask]:
         causes = self._noise(rows, CAUSES)
         features = (causes @ self._to_features + 0.7 * self._noise(rows, self.width) - 0.8).clip(0)
         logits = 2 * causes @ self._to_concepts + self._bias
@@ -59,7 +59,7 @@ class Generated(Backbone):
         return (self.draw(1)[0] for _ in images)
 
 
-def stored(source: Generated, rows: int, folder: Path) -> tuple[Features, Labels]:
+def stored(source: Generated, rows: int, folder: Path) -> tuple[Features, Mask]:
     cache, keys, labels = FeatureCache(source, folder), list(map(str, range(rows))), []
     for start in range(0, rows, SHARD_ROWS):
         features, shard_labels = source.draw(min(SHARD_ROWS, rows - start))
@@ -75,11 +75,11 @@ def timed(work: Callable[..., T], *arguments: object) -> tuple[T, float, float]:
     return result, time.perf_counter() - wall, time.process_time() - cpu
 
 
-def mean_average_precision(logits: Floats, labels: Labels) -> float:
+def mean_average_precision(logits: Floats, labels: Mask) -> float:
     return float(np.nanmean([average_precision(*pair) for pair in zip(logits.T, labels.T, strict=True)]))
 
 
-def full_size(features: Features, labels: Labels, held_out: tuple[Floats, Labels]) -> None:
+def full_size(features: Features, labels: Mask, held_out: tuple[Floats, Mask]) -> None:
     model, wall, cpu = timed(fit, features, [features.width], labels)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     print(
@@ -90,7 +90,7 @@ def full_size(features: Features, labels: Labels, held_out: tuple[Floats, Labels
     )
 
 
-def against_scikit_learn(features: Features, labels: Labels, held_out: tuple[Floats, Labels]) -> None:
+def against_scikit_learn(features: Features, labels: Mask, held_out: tuple[Floats, Mask]) -> None:
     """The same objective on the same normalised features. The peer stops as early as it can."""
     ours, our_wall, our_cpu = timed(fit, features, [features.width], labels)
     our_map = mean_average_precision(ours.logits(held_out[0]), held_out[1])

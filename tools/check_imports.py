@@ -4,16 +4,19 @@ import sys
 from importlib.util import find_spec
 
 PACKAGES = {  # module: distribution
-    "charset_normalizer": "charset-normalizer",
     "cv2": "opencv-python-headless",
+    "ftfy": "ftfy",
     "google": "protobuf",
     "h5py": "h5py",
+    "imagehash": "imagehash",
     "lmdb": "lmdb",
     "msgspec": "msgspec",
     "numpy": "numpy",
     "PIL": "pillow",
+    "scipy": "scipy",
     "torch": "torch",
     "tqdm": "tqdm",
+    "wcwidth": "wcwidth",
 }
 
 if missing := " ".join(package for module, package in PACKAGES.items() if not find_spec(module)):

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from carving.data.examples import Example
 from carving.data.folder import DataFolder
+from carving.data.labelled import LabelledImages
 from carving.data.prep import PrepOptions, prepare
 from carving.data.sources import read_source
 from carving.data.synthetic import write_scenes
@@ -15,7 +15,9 @@ VAL_PER_TRAIN_ROW = 3_056 / 22_084  # as in the paper
 def generated_data(folder: Path, rows: int, size: int, attributes: int = ATTRIBUTES) -> DataFolder:
     tables = write_scenes(folder / "images", {"train": rows, "val": max(1, round(rows * VAL_PER_TRAIN_ROW))})
     examples = {
-        split: [Example(one.image, (str(row % attributes),)) for row, one in enumerate(read_source(table))]
+        split: LabelledImages.of(
+            (image, [str(row % attributes)]) for row, image in enumerate(read_source(table).images)
+        )
         for split, table in tables.items()
     }
     return prepare(examples, folder / "data", PrepOptions(size), command=[])

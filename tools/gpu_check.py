@@ -22,6 +22,7 @@ from carving.engines.torch.feeding import DeviceImages
 from carving.errors import CarveError
 from carving.formats.caffemodel import read_caffemodel
 from carving.formats.prototxt import write_prototxt
+from carving.labels import Labels
 from carving.methods.algorithm1 import pseudo_labels
 from carving.nets.folder import SOLVER, TRAIN_VAL, NetFolder
 from carving.training.loop import train
@@ -127,7 +128,9 @@ def check_small_nets(device: str, scratch: Path) -> Iterator[Finding]:
 def check_algorithm_1(device: str, scratch: Path) -> Iterator[Finding]:
     rng = np.random.default_rng(0)
     responses = rng.gamma(2, size=(2000, 1376)).astype(np.float32)
-    given = np.eye(42, dtype=bool)[rng.integers(42, size=len(responses))]
+    given = Labels.of(
+        list(map(str, range(42))), np.eye(42, dtype=bool)[rng.integers(42, size=len(responses))]
+    )
     ours = pseudo_labels(responses, given, 0.7, TorchEngine(device, "float32").workspace)
     yield Finding("Algorithm 1", error(ours, pseudo_labels(responses, given, 0.7)), 1e-6)
 

@@ -13,8 +13,8 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from carving.annotate.measures import Truth
 from carving.arrays import Floats
+from carving.labels import Labels
 
 # The standard deviations of the Gaussian priors, on (slope, offset).
 SHARED_SPREAD = np.array([3.0, 10.0])
@@ -22,12 +22,12 @@ OWN_SPREAD = np.array([0.3, 1.0])
 LOGIT_LIMIT = 30.0
 
 
-def fit_lines(logits: Floats, truth: Truth) -> tuple[Floats, Floats]:
+def fit_lines(logits: Floats, truth: Labels) -> tuple[Floats, Floats]:
     """Each concept's slope and offset."""
     concepts = logits.shape[1]
     learnt = np.isfinite(logits).all(axis=0)  # else every text, or none, mentions it
-    counted = truth.judged & learnt
-    column, z, present = np.nonzero(counted)[1], logits[counted], truth.present[counted]
+    counted = truth.known & learnt
+    column, z, present = np.nonzero(counted)[1], logits[counted], truth.yes[counted]
 
     def lines(draws: Floats) -> Floats:
         """(concepts, 2), from the shared and the own parameters in units of their priors."""
@@ -45,7 +45,7 @@ def fit_lines(logits: Floats, truth: Truth) -> tuple[Floats, Floats]:
     found = minimize(loss_and_gradient, np.zeros(2 * concepts + 2), jac=True, method="L-BFGS-B")
     slopes, offsets = lines(found.x).T
     # A concept that was not learnt scores the same on every image: its share of the development set.
-    share = truth.present.sum(axis=0) / truth.judged.sum(axis=0).clip(1)
+    share = truth.yes.sum(axis=0) / truth.known.sum(axis=0).clip(1)
     with np.errstate(divide="ignore"):
         constant = (np.log(share) - np.log1p(-share)).clip(-LOGIT_LIMIT, LOGIT_LIMIT)
     return np.where(learnt, slopes, 0), np.where(learnt, offsets, constant)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from carving.annotate.words import STOP_WORDS, stem, words_of
-from carving.data.entries import content_lines, read_listing
-from carving.data.examples import MAX_ATTRIBUTES, name_key, tidy
+from carving.data.tables.text import content_lines, read_listing
 from carving.errors import CarveError, counted
+from carving.labels import MAX_ATTRIBUTES, name_key, tidy
 
 HEADER = re.compile(r"(concept|name|label|attribute)s?(\W+synonyms?)?")
 SEPARATOR = re.compile(r"[,;|\t]")

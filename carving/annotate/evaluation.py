@@ -9,14 +9,19 @@ import numpy as np
 
 from carving.annotate import webupv
 from carving.annotate.folder import DEVELOPMENT, TEST, AnnotatorFolder, Scored, write_scored
-from carving.annotate.image_features import ImageFeatures
-from carving.annotate.measures import Measures, Truth, measure
+from carving.annotate.measures import Measures, measure
 from carving.annotate.rules import Rule, best_threshold
-from carving.annotate.samples import ListedLine, Samples
+from carving.annotate.samples import ListedLine
 from carving.arrays import Floats
 from carving.backbones import Backbone
-from carving.errors import CarveError
+from carving.backbones.features import centre_features
+from carving.data.images import Unreadable
+from carving.data.labelled import LabelledImages
+from carving.data.pictures import THUMBNAIL, read_pictures
+from carving.errors import CarveError, counted
 from carving.folders import locked
+from carving.labels import Labels
+from carving.outputs import Output
 
 log = logging.getLogger(__name__)
 
@@ -42,14 +47,29 @@ def summarise(annotator: AnnotatorFolder, scored: Scored | None) -> AnnotatorSum
         record.images,
         record.dropped,
         samples=len(scored.logits) if scored else 0,
-        concepts=int(scored.truth.judged.any(axis=0).sum()) if scored else 0,
+        concepts=int(scored.truth.known.any(axis=0).sum()) if scored else 0,
         rules=measure_annotator(annotator, scored) if scored else {},
     )
 
 
-def score_test_set(annotator: AnnotatorFolder, backbone: Backbone, samples: Samples) -> Scored:
-    """Also saves the scores, for the report."""
-    scored = Scored(logits_of(annotator, backbone, samples.images), samples.truth)
+def score_test_set(annotator: AnnotatorFolder, backbone: Backbone, samples: LabelledImages) -> Scored:
+    """Without the images that it was trained on. Also saves the scores, for the report."""
+    if trained := annotator.trained_pictures():
+        rows, pictures = read_pictures(
+            samples.images, (THUMBNAIL, THUMBNAIL), unreadable := Unreadable(), samples.origin
+        )
+        unreadable.refuse()
+        fresh = rows[pictures.find_in(trained) < 0]
+        if not len(fresh):
+            raise CarveError(
+                f"{annotator.path} was trained on every one of these images. Score it on others."
+            )
+        if len(fresh) < len(samples):
+            log.info(
+                "Left out, for having been trained on: %s.", counted(len(samples) - len(fresh), "sample")
+            )
+        samples = samples.take(fresh)
+    scored = Scored(logits_of(annotator, backbone, samples.images), samples.labels)
     try:
         with locked(annotator.path):
             write_scored(annotator.path, TEST, scored)
@@ -59,7 +79,10 @@ def score_test_set(annotator: AnnotatorFolder, backbone: Backbone, samples: Samp
 
 
 def logits_of(annotator: AnnotatorFolder, backbone: Backbone, images: Sequence[Path]) -> Floats:
-    return annotator.regression().all_logits(ImageFeatures(backbone).of_all(images))
+    unreadable = Unreadable()
+    _, features = centre_features(backbone, images, unreadable)
+    unreadable.refuse()
+    return annotator.regression().all_logits(features)
 
 
 def measure_rules(rules: Mapping[str, Rule], scored: Scored) -> dict[str, Measures]:
@@ -69,13 +92,13 @@ def measure_rules(rules: Mapping[str, Rule], scored: Scored) -> dict[str, Measur
     }
 
 
-def measure_baseline(annotator: AnnotatorFolder, development: Truth, truth: Truth) -> Measures:
+def measure_baseline(annotator: AnnotatorFolder, development: Labels, truth: Labels) -> Measures:
     """Never looks at an image. A concept scores its share of the development set or, if new, of the texts."""
-    judged = development.judged.sum(axis=0)
+    judged = development.known.sum(axis=0)
     in_texts = np.array(annotator.record.mentions) / annotator.record.images
-    shares = np.where(judged, development.present.sum(axis=0) / judged.clip(1), in_texts).astype(np.float32)
-    threshold = best_threshold(np.broadcast_to(shares, development.present.shape), development)
-    scores = np.broadcast_to(shares, truth.present.shape)
+    shares = np.where(judged, development.yes.sum(axis=0) / judged.clip(1), in_texts).astype(np.float32)
+    threshold = best_threshold(np.broadcast_to(shares, development.yes.shape), development)
+    scores = np.broadcast_to(shares, truth.yes.shape)
     return measure(scores, scores >= np.float32(threshold), truth)
 
 
@@ -86,10 +109,10 @@ def measure_annotator(annotator: AnnotatorFolder, scored: Scored) -> dict[str, M
 
 
 def submit(
-    annotator: AnnotatorFolder, backbone: Backbone, rule: Rule, lines: Sequence[ListedLine], path: Path
+    annotator: AnnotatorFolder, backbone: Backbone, rule: Rule, lines: Sequence[ListedLine], out: Output
 ) -> None:
     scores = rule.scaling(logits_of(annotator, backbone, [line.image for line in lines]))
     rows = zip(lines, scores, rule.decide(scores), strict=True)
     webupv.write_submission(
-        path, ((line.image_id, row[line.columns], decided[line.columns]) for line, row, decided in rows)
+        out, ((line.image_id, row[line.columns], decided[line.columns]) for line, row, decided in rows)
     )

@@ -4,22 +4,24 @@ annotator.json is written last, so a folder that has it is whole.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 
 from carving.annotate.concepts import Concept
-from carving.annotate.measures import Truth
 from carving.annotate.regression import Normaliser, Regression
 from carving.annotate.rules import Normalisation, Rule
 from carving.arrays import Floats
 from carving.backbones import Backbone, load_backbone
+from carving.data.folder import PICTURES
+from carving.data.pictures import Pictures, load_pictures
 from carving.engines.base import Engine
 from carving.errors import CarveError
 from carving.files import read_arrays, write_arrays
-from carving.folders import ANNOTATOR
+from carving.folders import ANNOTATOR, verify
+from carving.labels import Labels
 from carving.models.feature_head import FeatureTagger
 from carving.models.tagger import Tagger
 
@@ -53,6 +55,7 @@ class AnnotatorRecord:
     dropped: int  # for a text that mentions no concept
     mentions: list[int]  # the training images of each concept
     rules: dict[str, Rule]
+    checksums: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,7 @@ class Scored:
     """Samples whose truth is known, as the regression saw them."""
 
     logits: Floats
-    truth: Truth
+    truth: Labels
 
 
 @dataclass(frozen=True)
@@ -89,10 +92,20 @@ class AnnotatorFolder:
             )
         return self.record.rules[name or self.record.inputs.rule]
 
+    def _verify(self, part: str) -> None:
+        verify(self.path, self.record.checksums, part, "train into another --out")
+
+    def trained_pictures(self) -> Pictures | None:
+        """An annotator of format 1 has no record of them."""
+        self._verify(PICTURES)
+        return load_pictures(self.path / PICTURES)["train"] if self.record.checksums else None
+
     def backbone(self, engine: Engine) -> Backbone:
+        self._verify(BACKBONE)
         return load_backbone(self.path / BACKBONE, engine)
 
     def regression(self) -> Regression:
+        self._verify(REGRESSION)
         width, concepts = sum(self.record.blocks), len(self.names)
         mean, weights, bias = _read_arrays(
             self.path / REGRESSION, {"mean": width, "weights": concepts, "bias": concepts}
@@ -114,7 +127,7 @@ class AnnotatorFolder:
         if not (path := self.path / f"{name}.h5").is_file():
             return None
         logits, *truth = _read_arrays(path, dict.fromkeys(("logits", "present", "judged"), len(self.names)))
-        return Scored(logits, Truth(*truth))
+        return Scored(logits, Labels.of(self.names, *truth))
 
 
 def write_regression(folder: Path, regression: Regression) -> None:
@@ -123,7 +136,9 @@ def write_regression(folder: Path, regression: Regression) -> None:
 
 
 def write_scored(folder: Path, name: str, scored: Scored) -> None:
-    write_arrays(folder / f"{name}.h5", logits=scored.logits, **vars(scored.truth))
+    write_arrays(
+        folder / f"{name}.h5", logits=scored.logits, present=scored.truth.yes, judged=scored.truth.known
+    )
 
 
 def _read_arrays(path: Path, last_axes: Mapping[str, int]) -> list[np.ndarray]:

@@ -10,10 +10,10 @@ import numpy as np
 
 from carving.annotate.concepts import Concept, ConceptFinder
 from carving.annotate.texts import ImageText
-from carving.arrays import Labels
-from carving.data.examples import MAX_ROWS, Example
-from carving.errors import CarveError
-from carving.progress import progress_bar
+from carving.data.labelled import MAX_ROWS, LabelledImages
+from carving.errors import CarveError, some_of
+from carving.labels import Labels
+from carving.progress import Progress
 
 log = logging.getLogger(__name__)
 
@@ -21,30 +21,18 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class TextLabels:
     concepts: list[Concept]
-    images: list[Path]  # those with a concept
-    labels: Labels
+    found: LabelledImages  # those with a concept. One that its text does not mention is unknown.
     dropped: int  # images whose text mentions none
 
-    @property
-    def names(self) -> list[str]:
-        return [concept.name for concept in self.concepts]
-
     def mentions(self) -> dict[str, int]:
-        return dict(zip(self.names, self.labels.sum(axis=0).tolist(), strict=True))
-
-    def examples(self) -> list[Example]:
-        names = self.names
-        return [
-            Example(image, tuple(names[column] for column in np.flatnonzero(row)))
-            for image, row in zip(self.images, self.labels, strict=True)
-        ]
+        return dict(zip(self.found.labels.names, self.found.labels.yes.sum(axis=0).tolist(), strict=True))
 
 
 def label_by_text(texts: Iterable[ImageText], concepts: Sequence[Concept]) -> TextLabels:
     """An image may have several texts. The words of one concept must share a text."""
     finder = ConceptFinder(concepts)
     found: dict[str, tuple[int, ...]] = {}  # strings and tuples take a third of the memory of paths and sets
-    with progress_bar("Reading texts", None, "texts") as bar:
+    with Progress("Reading texts", None, "texts") as bar:
         for one in texts:
             image = str(one.image)
             found[image] = tuple(finder.columns(one.text).union(found.get(image, ())))
@@ -65,6 +53,7 @@ def label_by_text(texts: Iterable[ImageText], concepts: Sequence[Concept]) -> Te
     if unmentioned := [concept.name for concept in compress(concepts, labels.sum(axis=0) == 0)]:
         log.warning(
             "No text mentions %s, so nothing can be learnt of that. Add synonyms: `field: farmland`.",
-            ", ".join(unmentioned),
+            some_of(unmentioned),
         )
-    return TextLabels(list(concepts), list(map(Path, kept)), labels, len(found) - len(kept))
+    labelled = LabelledImages(list(map(Path, kept)), Labels.of([one.name for one in concepts], labels))
+    return TextLabels(list(concepts), labelled, len(found) - len(kept))

@@ -1,19 +1,17 @@
-"""ImageCLEF's three measures. Arrays are (samples, concepts), and 0 / 0 counts as 0."""
+"""ImageCLEF's three measures. Arrays are (samples, concepts), and 0 / 0 counts as 0.
+
+A concept that is not on a sample's list is unknown, and does not count.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from carving.arrays import Floats, Labels
+from carving.arrays import Floats, Mask
+from carving.labels import Labels
 
 BY_CONCEPT, BY_SAMPLE = 0, 1  # the axis to sum over
 MEASURE_NAMES = ("MF-samples", "MF-concepts", "MAP-samples", "precision", "recall")  # the fields of Measures
-
-
-@dataclass(frozen=True)
-class Truth:
-    present: Labels
-    judged: Labels  # the concepts on each sample's list; the others do not count
 
 
 @dataclass(frozen=True)
@@ -34,26 +32,26 @@ class Measures:
     recall: float
 
 
-def rates(decisions: Labels, truth: Truth, axis: int) -> Rates:
-    said = (decisions & truth.judged).sum(axis)
-    hits, present = (decisions & truth.present).sum(axis), truth.present.sum(axis)
+def rates(decisions: Mask, truth: Labels, axis: int) -> Rates:
+    said = (decisions & truth.known).sum(axis)
+    hits, present = (decisions & truth.yes).sum(axis), truth.yes.sum(axis)
     return Rates(hits / said.clip(1), hits / present.clip(1), 2 * hits / (said + present).clip(1))
 
 
-def mean_f(decisions: Labels, truth: Truth) -> tuple[float, float]:
+def mean_f(decisions: Mask, truth: Labels) -> tuple[float, float]:
     """MF-samples, and MF-concepts over the concepts that are on some list."""
-    by_concept = rates(decisions, truth, BY_CONCEPT).f[truth.judged.any(axis=0)]
+    by_concept = rates(decisions, truth, BY_CONCEPT).f[truth.known.any(axis=0)]
     return float(rates(decisions, truth, BY_SAMPLE).f.mean()), float(by_concept.mean())
 
 
-def map_samples(scores: Floats, truth: Truth) -> float:
-    lines = zip(scores, truth.present, truth.judged, strict=True)
+def map_samples(scores: Floats, truth: Labels) -> float:
+    lines = zip(scores, truth.yes, truth.known, strict=True)
     return float(
         np.mean([_average_precision(row[judged], present[judged]) for row, present, judged in lines])
     )
 
 
-def _average_precision(scores: Floats, present: Labels) -> float:
+def _average_precision(scores: Floats, present: Mask) -> float:
     """The organisers break ties at random. This is the mean over all the orders that they might draw."""
     _, group, tied = np.unique(-scores, return_inverse=True, return_counts=True)
     true = np.bincount(group, present)
@@ -66,7 +64,7 @@ def _average_precision(scores: Floats, present: Labels) -> float:
     return float((within / size * hits_if_true / rank).sum() / max(present.sum(), 1))
 
 
-def measure(scores: Floats, decisions: Labels, truth: Truth) -> Measures:
+def measure(scores: Floats, decisions: Mask, truth: Labels) -> Measures:
     by_sample = rates(decisions, truth, BY_SAMPLE)
     return Measures(
         *mean_f(decisions, truth),

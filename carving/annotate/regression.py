@@ -14,10 +14,10 @@ import numpy as np
 
 from carving.annotate.axes import Axes
 from carving.annotate.lbfgs import minimise
-from carving.arrays import Floats, Labels
+from carving.arrays import Floats, Mask
 from carving.backbones.cache import Features
 from carving.errors import CarveError, counted
-from carving.progress import progress_bar
+from carving.progress import Progress
 
 log = logging.getLogger(__name__)
 
@@ -57,9 +57,7 @@ class Regression:
         return np.concatenate([self.logits(block) for block in features])
 
 
-def fit(
-    features: Features, blocks: Sequence[int], labels: Labels, decay: float = DEFAULT_DECAY
-) -> Regression:
+def fit(features: Features, blocks: Sequence[int], labels: Mask, decay: float = DEFAULT_DECAY) -> Regression:
     check_width(features.width)
     count, width = len(features), features.width
     mean = sum((block.sum(axis=0, dtype=np.float64) for block in features), np.zeros(width)) / count
@@ -75,11 +73,11 @@ def fit(
         if spread
     }
     trials = {concept: next(search) for concept, search in searches.items()}
-    with progress_bar("Fitting", len(searches), "concepts") as bar:
+    with Progress("Fitting", len(searches), "concepts") as bar:
         for number in range(1, MAX_PASSES + 1):
             if not trials:
                 break
-            bar.set_postfix_str(f"pass {number}")
+            bar.note(f"pass {number}")
             concepts, tried = list(trials), np.stack(list(trials.values()))
             batches = _batches(features, normalise, labels, concepts)
             for concept, *outcome in zip(concepts, *_evaluate(batches, tried, axes, decay), strict=True):
@@ -109,8 +107,8 @@ def _principal_axes(features: Features, normalise: Normaliser) -> Axes:
 
 
 def _batches(
-    features: Features, normalise: Normaliser, labels: Labels, concepts: list[int]
-) -> Iterator[tuple[Floats, Labels]]:
+    features: Features, normalise: Normaliser, labels: Mask, concepts: list[int]
+) -> Iterator[tuple[Floats, Mask]]:
     rows_at_once = max(1, BATCH_VALUES // max(features.width, len(concepts)))
     for start in range(0, len(features), rows_at_once):
         rows = slice(start, start + rows_at_once)
@@ -118,7 +116,7 @@ def _batches(
 
 
 def _evaluate(
-    batches: Iterator[tuple[Floats, Labels]], points: Floats, axes: Axes, decay: float
+    batches: Iterator[tuple[Floats, Mask]], points: Floats, axes: Axes, decay: float
 ) -> tuple[Floats, Floats]:
     """One pass: each concept's loss and gradient at its point."""
     weights, bias = axes.vectors(points[:, :-1]), points[:, -1].astype(np.float32)

@@ -7,8 +7,9 @@ import numpy as np
 from scipy.special import expit
 
 from carving.annotate.calibration import calibrated, fit_lines
-from carving.annotate.measures import BY_CONCEPT, Truth, mean_f, rates
-from carving.arrays import Floats, Labels
+from carving.annotate.measures import BY_CONCEPT, mean_f, rates
+from carving.arrays import Floats, Mask
+from carving.labels import Labels
 from carving.methods.thresholds import decide
 
 Normalisation = Literal["sample", "concept", "none"]
@@ -46,7 +47,7 @@ class Rule:
     scaling: Scaling
     thresholds: list[float]
 
-    def decide(self, scores: Floats) -> Labels:
+    def decide(self, scores: Floats) -> Mask:
         return decide(scores, self.thresholds)
 
 
@@ -58,7 +59,7 @@ def untuned_rules(concepts: int) -> dict[str, Rule]:
     return {UNTUNED: Rule(Scaling("sample"), [UNTUNED_THRESHOLD] * concepts)}
 
 
-def tune_rules(logits: Floats, truth: Truth, normalisation: Normalisation = "sample") -> dict[str, Rule]:
+def tune_rules(logits: Floats, truth: Labels, normalisation: Normalisation = "sample") -> dict[str, Rule]:
     """On the development set. A concept with no true example there is new, and gets the shared threshold."""
     concepts = logits.shape[1]
     scaling = normalisation_on(logits, normalisation)
@@ -73,12 +74,12 @@ def tune_rules(logits: Floats, truth: Truth, normalisation: Normalisation = "sam
     }
 
 
-def sweep(scores: Floats, truth: Truth) -> Floats:
+def sweep(scores: Floats, truth: Labels) -> Floats:
     """The paper's Figure 2. (GRID, 2): MF-samples and MF-concepts with one threshold for all concepts."""
     return np.array([mean_f(scores >= np.float32(threshold), truth) for threshold in GRID])
 
 
-def best_threshold(scores: Floats, truth: Truth) -> float:
+def best_threshold(scores: Floats, truth: Labels) -> float:
     return best_of_sweep(sweep(scores, truth))
 
 
@@ -89,7 +90,7 @@ def best_of_sweep(curves: Floats) -> float:
     return float(best[len(best) // 2])
 
 
-def _own_thresholds(scores: Floats, truth: Truth, shared: float) -> list[float]:
+def _own_thresholds(scores: Floats, truth: Labels, shared: float) -> list[float]:
     """Each concept's best by its own F. Of equally good ones, the nearest to the shared threshold."""
     nearest_first = GRID[np.argsort(abs(GRID - shared), kind="stable")]
     f = np.array([rates(scores >= np.float32(threshold), truth, BY_CONCEPT).f for threshold in nearest_first])

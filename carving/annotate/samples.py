@@ -4,26 +4,22 @@ A sample is a line, not an image: in WEBUPV an image recurs with different lists
 """
 
 import logging
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 
 from carving.annotate import webupv
-from carving.annotate.measures import Truth
-from carving.arrays import Labels
-from carving.data.examples import Example, name_key
-from carving.data.sources import read_source
-from carving.errors import CarveError
+from carving.arrays import Mask
+from carving.data.labelled import LabelledImages
+from carving.data.sources import AS_USUAL, read_source
+from carving.data.tables.reading import Reading
+from carving.errors import CarveError, some_of
+from carving.labels import Labels, columns_of, name_key
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Samples:
-    images: list[Path]
-    truth: Truth
 
 
 @dataclass(frozen=True)
@@ -35,36 +31,31 @@ class ListedLine:
 
 
 def read_samples(
-    truth: Path, lists: Path | None, image_folders: Sequence[Path], names: Sequence[str]
-) -> Samples:
+    truth: Path,
+    lists: Path | None,
+    image_folders: Sequence[Path],
+    names: Sequence[str],
+    reading: Reading = AS_USUAL,
+) -> LabelledImages:
     """`truth` is WEBUPV ground truth if its concept `lists` are given, or else what `carve prep` reads."""
     if lists:
         return _with_ground_truth(read_concept_lists(lists, image_folders, names), truth, lists, names)
     if "groundtruth" in truth.name:
         raise CarveError(f"{truth} is WEBUPV ground truth. Also name its concept lists (see --help).")
-    return samples_of(read_source(truth), names, str(truth))
+    return samples_of(read_source(truth, reading, complete=True), names, str(truth))
 
 
-def samples_of(examples: Iterable[Example], names: Sequence[str], source: str) -> Samples:
-    """Every image is judged on the concepts that some image has."""
-    column = _columns_by_key(names)
-    found: dict[Path, list[int]] = {}
-    others: dict[str, None] = {}
-    for example in examples:
-        known = found.setdefault(example.image, [])
-        for label in example.labels:
-            if name_key(label) in column:
-                known.append(column[name_key(label)])
-            else:
-                others[label] = None
-    present = _as_labels(list(found.values()), len(names))
-    if not present.any():
+def samples_of(found: LabelledImages, names: Sequence[str], source: str) -> LabelledImages:
+    """Each image once, with what is known of the concepts."""
+    _, first, image = np.unique(list(map(str, found.images)), return_index=True, return_inverse=True)
+    labels = found.labels.united(image)[np.argsort(first)].for_attributes(names)
+    if not labels.yes.any():
         raise CarveError(
             f"No image of {source} has any of the concepts, such as {names[0]!r}. Check its labels."
         )
-    if others:
-        log.warning("Left out of %s, for not being among the concepts: %s.", source, ", ".join(others))
-    return Samples(list(found), Truth(present, np.tile(present.any(axis=0), (len(present), 1))))
+    if others := list(compress(found.labels.names, columns_of(found.labels.names, names) < 0)):
+        log.info("Left out of %s, for not being among the concepts: %s.", source, some_of(others))
+    return replace(found.take(np.sort(first)), labels=labels)
 
 
 def read_concept_lists(path: Path, image_folders: Sequence[Path], names: Sequence[str]) -> list[ListedLine]:
@@ -82,7 +73,9 @@ def read_concept_lists(path: Path, image_folders: Sequence[Path], names: Sequenc
     return lines
 
 
-def _with_ground_truth(lines: list[ListedLine], truth: Path, lists: Path, names: Sequence[str]) -> Samples:
+def _with_ground_truth(
+    lines: list[ListedLine], truth: Path, lists: Path, names: Sequence[str]
+) -> LabelledImages:
     records, column = list(webupv.read_records(truth)), _columns_by_key(names)
     advice = "The ground truth must follow the concept lists line for line."
     if len(records) != len(lines):
@@ -96,7 +89,7 @@ def _with_ground_truth(lines: list[ListedLine], truth: Path, lists: Path, names:
         raise CarveError(
             f"{records[row].origin} has {names[stray]!r}, which {lines[row].origin} lacks. {advice}"
         )
-    return Samples([line.image for line in lines], Truth(present, judged))
+    return LabelledImages([line.image for line in lines], Labels.of(names, present, judged))
 
 
 def _columns_by_key(names: Sequence[str]) -> dict[str, int]:
@@ -113,7 +106,7 @@ def _columns(record: webupv.Record, column: dict[str, int]) -> list[int]:
     return [column[name_key(name)] for name in record.fields]
 
 
-def _as_labels(rows: Sequence[list[int]], width: int) -> Labels:
+def _as_labels(rows: Sequence[list[int]], width: int) -> Mask:
     labels = np.zeros((len(rows), width), bool)
     for row, columns in enumerate(rows):
         labels[row, columns] = True

@@ -1,18 +1,16 @@
 """Images with their text: an `image,text` table, or a WEBUPV scofeat file."""
 
-import csv
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from carving.annotate import webupv
-from carving.data.entries import Line, read_listing
-from carving.data.examples import name_key
 from carving.data.images import has_image_suffix
-from carving.data.locate import FileFinder
-from carving.data.tables import SEPARATORS, find_image_column, header_and_rows
+from carving.data.tables.locate import FileFinder
+from carving.data.tables.text import SEPARATORS, find_sheet, read_listing
 from carving.errors import CarveError
+from carving.labels import plain
 
 TEXT_HEADER = re.compile(r"(text|caption|description|sentence|comment|title|alt([ _-]?text)?)s?[ _-]?[0-9]*")
 
@@ -36,39 +34,23 @@ def read_texts(path: Path, image_folders: Sequence[Path] = ()) -> Iterator[Image
 
 
 def _read_table(path: Path, root: Path) -> Iterator[ImageText]:
-    try:
-        yield from _read_rows(path, header_and_rows(read_listing(path)), FileFinder(root))
-    except csv.Error as error:
-        raise CarveError(f"{path}, {error}. Look for a stray quotation mark there.") from None
-
-
-def _read_rows(path: Path, lines: Iterator[Line], files: FileFinder) -> Iterator[ImageText]:
-    header = next(lines, Line(0, []))
-    keys = [name_key(cell) for cell in header.cells]
+    sheet, files = find_sheet(path, read_listing(path)), FileFinder(root)
+    keys = [plain(cell) for cell in sheet.header.cells] if sheet else []
     text_columns = [column for column, key in enumerate(keys) if TEXT_HEADER.fullmatch(key)]
-    if not text_columns:
+    if not sheet or not text_columns:
         raise CarveError(
             f"{path} has no header that names an `image` and a `text` column. Add one. "
             "A WEBUPV file needs `scofeat` in its name."
         )
-    image_column = find_image_column(header)
-    assert image_column is not None
     last_named = max(column for column, key in enumerate(keys) if key)
-    for row in lines:
-        if row.cells == header.cells:  # joined files repeat their header
-            continue
-        origin, image = f"{path}, line {row.number}", row.cell(image_column)
+    for row in sheet.rows():
+        if last_named not in text_columns:
+            sheet.refuse_extra_cells(row)
         spilled = row.cells[last_named + 1 :]  # what follows an unquoted separator in the text
-        if not image:
-            raise CarveError(f"{origin}: the image is missing. Name it, or delete the row.")
-        if any(spilled) and last_named not in text_columns:
-            raise CarveError(
-                f"{origin}: more cells than the header has columns. Put quotation marks around the text."
-            )
         text = " ".join([*map(row.cell, text_columns), *spilled])
-        if "\n" in image or _swallows_rows(text):
-            raise CarveError(f"{origin}: a quoted cell runs into the next rows. Close its quotation mark.")
-        yield ImageText(files.find(image), text)
+        if _swallows_rows(text):
+            raise sheet.fault(row.number, "a quoted cell runs into the next rows. Close its quotation mark.")
+        yield ImageText(files.find(row.cell(sheet.image)), text)
 
 
 def _swallows_rows(text: str) -> bool:

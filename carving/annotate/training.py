@@ -16,22 +16,19 @@ import numpy as np
 import carving
 from carving.annotate import folder, regression, rules
 from carving.annotate.folder import AnnotatorFolder, AnnotatorRecord, Inputs, Scored
-from carving.annotate.image_features import ImageFeatures
 from carving.annotate.labels import TextLabels
-from carving.annotate.samples import Samples
-from carving.arrays import Labels
+from carving.arrays import Mask
 from carving.backbones import Backbone
-from carving.backbones.cache import Features
+from carving.backbones.features import CENTRE, centre_features, file_keys
+from carving.data.folder import PICTURES
+from carving.data.images import Unreadable
+from carving.data.labelled import LabelledImages
+from carving.data.pictures import THUMBNAIL, Pictures, read_pictures, save_pictures
 from carving.errors import CarveError, counted, indented
 from carving.files import to_json
-from carving.folders import ANNOTATOR
+from carving.folders import ANNOTATOR, checksums_of
 
 log = logging.getLogger(__name__)
-
-SKIP_ADVICE = (
-    "Mend or remove them, or leave them out with --skip-unreadable. "
-    "Paths in a table are relative to the table, or to --images."
-)
 
 
 @dataclass(frozen=True)
@@ -52,38 +49,44 @@ def check_request(out: Path, options: AnnotatorOptions, has_development_set: boo
 
 
 def train_annotator(
-    texts: TextLabels, development: Samples | None, backbone: Backbone, out: Path, options: AnnotatorOptions
+    texts: TextLabels,
+    development: LabelledImages | None,
+    backbone: Backbone,
+    out: Path,
+    options: AnnotatorOptions,
 ) -> AnnotatorFolder:
     """A folder that was made from the same inputs is left as it is, so a Makefile can always call this."""
     check_request(out, options, development is not None)
     regression.check_width(backbone.width)
     with ANNOTATOR.claim(out):
-        files = ImageFeatures(backbone)
-        inputs = _identify(texts, development, backbone, options, files)
+        unreadable = Unreadable(options.skip_unreadable)
+        inputs = _identify(texts, development, backbone, options, unreadable)
         if ANNOTATOR.is_finished(out):
             _check_unchanged(AnnotatorFolder.open(out), inputs)
         else:
-            if not options.skip_unreadable:
-                files.refuse_unreadable(texts.images, SKIP_ADVICE)
-            record = _train(texts, development, backbone, inputs, files, out, options.skip_unreadable)
+            unreadable.refuse()
+            record = _train(texts, development, backbone, inputs, unreadable, out)
             ANNOTATOR.write(out, record)
     return AnnotatorFolder.open(out)
 
 
 def _identify(
     texts: TextLabels,
-    development: Samples | None,
+    development: LabelledImages | None,
     backbone: Backbone,
     options: AnnotatorOptions,
-    files: ImageFeatures,
+    unreadable: Unreadable,
 ) -> Inputs:
+    def keys(files: list[Path], unreadable: Unreadable) -> list[str | None]:
+        return list(map(file_keys(files, CENTRE, unreadable).get, range(len(files))))
+
     development_set = None
     if development:
-        truth = development.truth
-        development_set = _digest(files.identify(development.images), truth.present, truth.judged)
+        truth = development.labels
+        development_set = _digest(keys(development.images, Unreadable()), truth.yes, truth.known)
     return Inputs(
-        training_images=_digest(files.identify(texts.images)),
-        training_labels=_digest(texts.concepts, texts.labels),
+        training_images=_digest(keys(texts.found.images, unreadable)),
+        training_labels=_digest(texts.concepts, texts.found.labels.yes),
         development_set=development_set,
         backbone=backbone.identity,
         decay=options.decay,
@@ -92,7 +95,7 @@ def _identify(
     )
 
 
-def _digest(items: Iterable[object], *labels: Labels) -> str:
+def _digest(items: Iterable[object], *labels: Mask) -> str:
     digest = hashlib.sha256(to_json(list(items)).encode())
     for matrix in labels:
         digest.update(np.packbits(matrix).data)
@@ -115,19 +118,21 @@ def _check_unchanged(existing: AnnotatorFolder, inputs: Inputs) -> None:
 
 def _train(
     texts: TextLabels,
-    development: Samples | None,
+    development: LabelledImages | None,
     backbone: Backbone,
     inputs: Inputs,
-    files: ImageFeatures,
+    unreadable: Unreadable,
     out: Path,
-    skip_unreadable: bool,
 ) -> AnnotatorRecord:
     held_out = development.images if development else []
-    development_features = files.of_all(held_out)  # first, so that a fault here shows within minutes
-    features, labels = _training_rows(texts, held_out, files, skip_unreadable)
+    _, development_features = centre_features(backbone, held_out, needed := Unreadable())
+    needed.refuse()  # first, so that a fault here shows within minutes
+    rows, pictures = _training_rows(texts.found, held_out, unreadable)
+    read, features = centre_features(backbone, rows.images, unreadable)
+    labels = rows.labels.yes[read]
     model = regression.fit(features, backbone.blocks, labels, inputs.decay)
     if development:
-        scored = Scored(model.all_logits(development_features), development.truth)
+        scored = Scored(model.all_logits(development_features), development.labels)
         tuned = rules.tune_rules(scored.logits, scored.truth, inputs.normalisation)
         folder.write_scored(out, folder.DEVELOPMENT, scored)
     else:
@@ -136,6 +141,7 @@ def _train(
         (out / f"{folder.DEVELOPMENT}.h5").unlink(missing_ok=True)  # left by a stopped command that had one
     backbone.save(out / folder.BACKBONE)
     folder.write_regression(out, model)
+    save_pictures(out / PICTURES, {"train": pictures})
     return AnnotatorRecord(
         format_version=ANNOTATOR.version,
         version=carving.__version__,
@@ -147,22 +153,25 @@ def _train(
         dropped=texts.dropped,
         mentions=labels.sum(axis=0).tolist(),
         rules=tuned,
+        checksums=checksums_of(
+            out, [out / folder.REGRESSION, out / PICTURES, *out.glob(f"{folder.BACKBONE}/[!.]*")]
+        ),
     )
 
 
 def _training_rows(
-    texts: TextLabels, held_out: list[Path], files: ImageFeatures, skip_unreadable: bool
-) -> tuple[Features, Labels]:
-    taken = set(files.identify(held_out))
-    rows = [row for row, key in enumerate(files.identify(texts.images)) if key not in taken]
-    if copies := len(texts.images) - len(rows):
-        log.warning("Left out of training, for being in the development set: %s.", counted(copies, "image"))
-    images = [texts.images[row] for row in rows]
-    readable, features = files.of_readable(images)
-    if not skip_unreadable:
-        files.refuse_unreadable(images, SKIP_ADVICE)
-    elif listing := files.unreadable(images):
-        log.warning("%s\nThey are left out.", listing)
-    if not readable:
+    found: LabelledImages, held_out: list[Path], unreadable: Unreadable
+) -> tuple[LabelledImages, Pictures]:
+    """Those that can be read, and are no copy of a development image."""
+    size = (THUMBNAIL, THUMBNAIL)
+    rows, pictures = read_pictures(found.images, size, unreadable)
+    unreadable.announce()
+    kept = pictures.find_in(read_pictures(held_out, size, Unreadable())[1]) < 0
+    if not kept.all():
+        log.info(
+            "Left out of training, for being in the development set: %s.",
+            counted(int((~kept).sum()), "image"),
+        )
+    if not kept.any():
         raise CarveError("No training image is left. Check --images, and give --dev images of its own.")
-    return features, texts.labels[np.array(rows)[readable]]
+    return found.take(rows[kept]), pictures[kept]

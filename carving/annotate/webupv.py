@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from carving.arrays import Floats, Labels
-from carving.data.entries import MAX_LINE_LENGTH, lines_of
+from carving.arrays import Floats, Mask
+from carving.data.tables.text import MAX_LINE_LENGTH, lines_of
 from carving.errors import CarveError
-from carving.files import read_text, write_pieces
+from carving.files import read_text
+from carving.outputs import Output
 
 GZIP_START = b"\x1f\x8b"
 STREAM_ABOVE_BYTES = 16 * 2**20  # a larger file was written by a program, in UTF-8, and need not fit memory
@@ -74,11 +75,11 @@ def find_image(image_id: str, folders: Sequence[Path]) -> Path:
     return next(filter(Path.exists, places), places[0])
 
 
-def write_submission(path: Path, lines: Iterable[tuple[str, Floats, Labels]]) -> None:
+def write_submission(out: Output, lines: Iterable[tuple[str, Floats, Mask]]) -> None:
     """`ID score1 decision1 score2 decision2 ...`. Nine digits keep float32 scores apart."""
-
-    def encoded(image_id: str, scores: Floats, decisions: Labels) -> bytes:
-        pairs = (f"{score:.9g} {int(decision)}" for score, decision in zip(scores, decisions, strict=True))
-        return f"{' '.join([image_id, *pairs])}\n".encode()
-
-    write_pieces(path, (encoded(*line) for line in lines))
+    with out.text() as file:
+        for image_id, scores, decisions in lines:
+            pairs = (
+                f"{score:.9g} {int(decision)}" for score, decision in zip(scores, decisions, strict=True)
+            )
+            print(image_id, *pairs, file=file)

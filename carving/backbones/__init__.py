@@ -10,6 +10,7 @@ from carving.backbones.caffe_blob import CaffeBackbone, CaffeFeatures
 from carving.engines.base import Engine
 from carving.errors import CarveError
 from carving.folders import read_manifest
+from carving.formats.deploy import need_mean
 
 __all__ = [
     "DEFAULT_BACKBONE",
@@ -56,6 +57,7 @@ def open_backbone(name: str) -> Backbone:
 def open_features(source: str | CaffeFeatures, engine: Engine) -> Backbone:
     if isinstance(source, str):
         return open_backbone(source)
+    need_mean(source.mean, Path(source.deploy))
     backbone = CaffeBackbone(
         engine, Path(source.deploy), Path(source.weights), source.mean, source.scale, source.blob
     )

@@ -2,11 +2,11 @@
 
 Each backbone has a folder of shards: HDF5 files with the datasets `digests` and `features`. A shard gets a
 name of its own, appears whole and never changes, so commands can share the cache and be killed at any time.
+Its name ends in its checksum, which is verified before its first use.
 """
 
 import hashlib
 import logging
-import os
 import re
 import time
 import uuid
@@ -23,8 +23,8 @@ from numpy.typing import NDArray
 from carving.arrays import Floats, Pixels
 from carving.backbones.base import Backbone
 from carving.errors import CarveError
-from carving.files import partial_name, write_arrays
-from carving.progress import progress_bar
+from carving.files import cache_folder, file_checksum, partial_name, write_arrays
+from carving.progress import Progress
 
 log = logging.getLogger(__name__)
 
@@ -34,17 +34,12 @@ SHARD_SECONDS = 30  # the most work that an interruption loses
 ABANDONED_SECONDS = 3600  # writing a shard takes seconds, so a partial one of this age has no writer
 
 
-def cache_folder() -> Path:
-    if chosen := os.environ.get("CARVING_CACHE"):
-        return Path(chosen).expanduser()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "deep-carving"
-
-
 def cached_features(backbone: Backbone, digests: Sequence[str], load: Callable[[int], Pixels]) -> "Features":
     """A row for each digest. `load(i)` is called in increasing i, and only for rows that are not cached."""
     cache = FeatureCache(backbone)
-    missing = cache.missing(digests)
-    cache.add(((digests[row], load(row)) for row in missing), len(missing))
+    if missing := cache.missing(digests):
+        with Progress("Computing features", len(missing)) as bar:
+            cache.add((digests[row], load(row)) for row in bar.over(missing))
     return cache.features(digests)
 
 
@@ -100,14 +95,35 @@ class FeatureCache:
         self.folder = (root or cache_folder()) / "features" / f"{label}-{key}"
         self._shards: list[_Shard] = []
         self._places: dict[str, tuple[int, int]] = {}
-        for path in sorted(self.folder.glob("[!.]*.h5")):  # oldest first, so that a row never changes
-            self._index(path)
-        for path in self.folder.glob(partial_name(Path("*.h5")).name):
+        self._whole: set[Path] = set()
+        self._damaged: set[Path] = set()
+        self._index_all()
+        for path in self.folder.glob(partial_name(Path("*")).name):
             with suppress(OSError):
                 if time.time() - path.stat().st_mtime > ABANDONED_SECONDS:
                     path.unlink()
 
+    def _index_all(self) -> None:
+        self._shards, self._places = [], {}
+        for path in sorted(self.folder.glob("[!.]*-*-*.h5")):  # oldest first, so that a row never changes
+            if path not in self._damaged:
+                self._index(path)
+
+    def _discard(self, path: Path) -> None:
+        log.warning("%s is damaged, so its features are computed again.", path)
+        self._damaged.add(path)
+        with suppress(OSError):
+            path.unlink()
+
     def __contains__(self, digest: str) -> bool:
+        while (
+            digest in self._places and (path := self._shards[self._places[digest][0]].path) not in self._whole
+        ):
+            if path.is_file() and path.stem.endswith(f"-{file_checksum(path):08x}"):
+                self._whole.add(path)
+            else:
+                self._discard(path)
+                self._index_all()
         return digest in self._places
 
     def missing(self, digests: Sequence[str]) -> list[int]:
@@ -122,10 +138,8 @@ class FeatureCache:
         places = np.array([self._places[digest] for digest in digests], np.int64).reshape(-1, 2)
         return Features(self._backbone.width, self._shards, places)
 
-    def add(self, images: Iterable[tuple[str, Pixels]], at_most: int) -> None:
+    def add(self, images: Iterable[tuple[str, Pixels]]) -> None:
         """Computes and stores the features of (digest, image) pairs."""
-        if not at_most:
-            return
         waiting: deque[str] = deque()
 
         def pixels() -> Iterator[Pixels]:
@@ -133,23 +147,25 @@ class FeatureCache:
                 waiting.append(digest)
                 yield image
 
-        with progress_bar("Computing features", at_most) as bar:
-            for rows in _in_shards(self._backbone.feature_batches(pixels()), bar.update):
-                self.store([waiting.popleft() for _ in rows], rows)
+        for rows in _in_shards(self._backbone.feature_batches(pixels())):
+            self.store([waiting.popleft() for _ in rows], rows)
 
     def store(self, digests: Sequence[str], rows: Floats) -> None:
         """Writes one shard."""
         if not np.isfinite(rows).all():
             raise CarveError(f"{self._backbone.name} gives NaN or infinite features. Check its weights.")
-        path = self.folder / f"{time.time_ns():020d}-{uuid.uuid4().hex[:12]}.h5"
+        name = f"{time.time_ns():020d}-{uuid.uuid4().hex[:12]}"
+        unnamed = partial_name(self.folder / f"{name}.h5")
         try:
             keys = np.array([digest.encode() for digest in digests])
-            write_arrays(path, digests=keys, features=rows.astype(STORED, copy=False))
+            write_arrays(unnamed, digests=keys, features=rows.astype(STORED, copy=False))
+            path = unnamed.rename(self.folder / f"{name}-{file_checksum(unnamed):08x}.h5")
         except OSError as error:
             raise CarveError(
                 f"Features cannot be written to {self.folder}: {error.strerror}. "
                 "Make room there, or name another folder in CARVING_CACHE."
             ) from None
+        self._whole.add(path)
         self._index(path)
 
     def _index(self, path: Path) -> None:
@@ -160,21 +176,20 @@ class FeatureCache:
                 if (features.shape, features.dtype) != ((len(digests), self._backbone.width), STORED):
                     raise ValueError
         except (OSError, KeyError, ValueError, RuntimeError):
-            log.warning("%s is damaged, so its features are computed again. You can delete it.", path)
+            self._discard(path)
             return
         for row, digest in enumerate(digests):
             self._places.setdefault(digest, (len(self._shards), row))
         self._shards.append(_Shard(path, offset))
 
 
-def _in_shards(batches: Iterable[Floats], count: Callable[[int], object]) -> Iterator[Floats]:
+def _in_shards(batches: Iterable[Floats]) -> Iterator[Floats]:
     """Whole batches only: a resumed command then forms the same batches, and gets the same last bits."""
     held: list[Floats] = []
     size, since = 0, time.monotonic()
     for batch in batches:
         held.append(batch)
         size += batch.nbytes
-        count(len(batch))
         if size >= BLOCK_BYTES or time.monotonic() - since >= SHARD_SECONDS:
             yield np.concatenate(held)
             held, size, since = [], 0, time.monotonic()

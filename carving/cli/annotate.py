@@ -9,7 +9,7 @@ from typing import Any
 
 from carving import api
 from carving.cli.console import print_table
-from carving.cli.options import add_engine_option, keywords
+from carving.cli.options import add_engine_option, add_reading_options, keywords
 from carving.cli.prep import add_output_arguments, print_counts
 from carving.errors import CarveError, counted
 
@@ -71,6 +71,7 @@ def _add_prep_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--val", type=Path, metavar="V", help="as for `carve prep`")
     parser.add_argument("--test", type=Path, metavar="T", help="as for `carve prep`")
     add_output_arguments(parser)
+    add_reading_options(parser)
 
 
 def _add_train_options(parser: argparse.ArgumentParser) -> None:
@@ -80,6 +81,7 @@ def _add_train_options(parser: argparse.ArgumentParser) -> None:
     add("--dev", type=Path, metavar="D", help="images with all their labels, to tune the thresholds on")
     add("--dev-lists", type=Path, metavar="L", help="the concept lists, if D is WEBUPV ground truth")
     add_model_options(parser)
+    add_reading_options(parser)
 
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
@@ -110,6 +112,7 @@ def _add_eval_options(parser: argparse.ArgumentParser) -> None:
     add("--lists", type=Path, metavar="L", help="the concept lists, if TRUTH is WEBUPV ground truth")
     add("--json", action="store_true", help="print JSON, with scores from 0 to 1")
     add_engine_option(parser)
+    add_reading_options(parser)
 
 
 def _add_submit_options(parser: argparse.ArgumentParser) -> None:
@@ -123,7 +126,7 @@ def _add_submit_options(parser: argparse.ArgumentParser) -> None:
 
 def _labels(arguments: argparse.Namespace) -> None:
     found = api.annotate_labels(**keywords(arguments))
-    _print_mentions(found.mentions(), len(found.images), found.dropped)
+    _print_mentions(found.mentions(), len(found.found), found.dropped)
 
 
 def _prep(arguments: argparse.Namespace) -> None:

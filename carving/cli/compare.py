@@ -6,8 +6,8 @@ from pathlib import Path
 
 from carving import api
 from carving.cli.console import print_table
-from carving.cli.options import keywords
-from carving.cli.train import add_training_options, listed
+from carving.cli.options import keywords, listed
+from carving.cli.train import add_training_options
 from carving.errors import counted
 
 

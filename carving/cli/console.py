@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from tqdm import tqdm
 
@@ -22,6 +23,9 @@ class _AboveProgressBars(logging.Handler):
 
 def run_reporting_errors(command: Callable[[], None]) -> int:
     """Runs a command and returns its exit status. A user's mistake is one message, never a traceback."""
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # closed by the caller
+            setattr(sys, name, Path(os.devnull).open("w"))  # noqa: SIM115
     log = logging.getLogger("carving")
     log.handlers = [_AboveProgressBars()]
     log.setLevel(logging.INFO)

@@ -8,6 +8,7 @@ from pathlib import Path
 from carving import api
 from carving.cli.console import print_table
 from carving.cli.options import add_engine_option, add_released_options, released_files
+from carving.errors import counted
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,6 +33,8 @@ def run(arguments: argparse.Namespace) -> None:
     else:
         model = released.weights if released else f"the snapshot of epoch {scores.epoch}"
         print_scores(scores, f"{scores.split} images, with {model}")
+        if scores.trained_on:
+            print(f"Left out, for having been trained on: {counted(scores.trained_on, 'image')}.")
 
 
 def print_scores(scores: api.Scores, scored_on: str) -> None:
@@ -49,15 +52,16 @@ def print_scores(scores: api.Scores, scored_on: str) -> None:
         ]
     )
     print(f"\n{scores.images} {scored_on}")
-    if scores.images_without_labels:
-        print(f"{scores.images_without_labels} of them have no label: they count in mAP, but have no K")
     print(f"precision at K  {_share(scores.precision_at_k)}  (pooled {_share(scores.pooled_precision_at_k)})")
     print(f"mAP             {_share(scores.map)}")
     if not math.isnan(scores.f1):
         print(
-            f"F1              {_share(scores.f1)}  (pooled {_share(scores.pooled_f1)}, "
-            f"mean over attributes {_share(scores.attribute_f1)})"
+            f"F1              {_share(scores.pooled_f1)}  (pooled over every image; mean over images "
+            f"{_share(scores.f1)}, over attributes {_share(scores.attribute_f1)})"
         )
+    if empty := scores.images_without_labels:
+        tagged = "" if math.isnan(scores.f1) else f", and {scores.empty_images_tagged:.1%} of them got a tag"
+        print(f"{counted(empty, 'image')} with no attribute{tagged}. Precision at K leaves them out.")
 
 
 def _share(value: float) -> str:

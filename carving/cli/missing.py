@@ -1,5 +1,5 @@
-"""Rank the labels that a run's training images probably lack. Write them with --csv, put yes in the accept
-column of those that are right, and --apply gives a corrected table for `carve prep`."""
+"""Rank the labels that a run's training images probably lack. Write them with --csv, and put yes or no in
+the accept column. --apply records those answers in the data folder, where training finds them."""
 
 import argparse
 import shlex
@@ -8,7 +8,7 @@ from pathlib import Path
 from carving import api
 from carving.cli.console import print_table
 from carving.cli.options import add_engine_option, keywords
-from carving.errors import CarveError, counted
+from carving.errors import counted
 
 PRINTED, WRITTEN = 20, 2000
 
@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("run", type=Path, metavar="RUN")
     add("--csv", type=Path, metavar="FILE", help="a new file for the suggestions, or for the corrected table")
     add("--top", type=int, metavar="N", help=f"how many (default: {PRINTED}, or {WRITTEN} with --csv)")
-    add("--apply", type=Path, metavar="REVIEWED", help="merge its accepted rows with the given labels")
+    add("--apply", type=Path, metavar="REVIEWED", help="record its yeses and noes")
     add(
         "--truth", type=Path, metavar="TABLE", help="every label of the training images, to score the ranking"
     )
@@ -34,12 +34,10 @@ def run(arguments: argparse.Namespace) -> None:
         arguments.top = WRITTEN if arguments.csv else PRINTED
     found = api.missing(**keywords(arguments))
     if arguments.csv:
-        command = ["carve", "missing", arguments.run, "--apply", arguments.csv, "--csv", "corrected.csv"]
+        command = ["carve", "missing", arguments.run, "--apply", arguments.csv]
+        command += ["--data", arguments.data] if arguments.data else []
         print(f"Wrote {counted(len(found), 'suggestion')} to {arguments.csv}.")
-        print(
-            f"Put yes in the accept column of those that are right, and run:\n "
-            f" {shlex.join(map(str, command))}"
-        )
+        print(f"Put yes or no in the accept column, and run:\n  {shlex.join(map(str, command))}")
     else:
         rows = ((one.image, ";".join(one.given), one.attribute, f"{one.score:.2f}") for one in found)
         print_table([("image", "given", "probably also", "score"), *rows])
@@ -51,7 +49,8 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _apply(arguments: argparse.Namespace) -> None:
-    if not arguments.csv:
-        raise CarveError("--apply writes a corrected table. Name it with --csv.")
-    added, command = api.apply_answers(arguments.run, arguments.apply, csv=arguments.csv, data=arguments.data)
-    print(f"Wrote {arguments.csv}, with {counted(added, 'more label')}. Next:\n  {command}")
+    found = api.apply_answers(arguments.run, arguments.apply, csv=arguments.csv, data=arguments.data)
+    print(f"Recorded {found.yes} yes and {found.no} no in {found.file}.")
+    print("Run the run's `carve train` command again, and it learns from them.")
+    if found.prep_command:
+        print(f"Wrote {arguments.csv}. To make a new data folder of it:\n  {found.prep_command}")

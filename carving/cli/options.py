@@ -20,13 +20,18 @@ def add_released_options(parser: argparse.ArgumentParser) -> None:
     add("--deploy", type=Path, metavar="P", help="its deploy.prototxt")
     add("--weights", type=Path, metavar="W", help="its .caffemodel")
     add("--labels", type=Path, metavar="L", help="the names of its outputs, one per line")
-    add("--mean", metavar="M", help="a .binaryproto or .npy file, or a value per channel: 104,117,123 (BGR)")
+    add(
+        "--mean",
+        metavar="M",
+        help="a .binaryproto or .npy file, or a value per channel: 104,117,123 (BGR), or 0",
+    )
     add("--scale", type=float, help="multiplies the pixels (0 to 255) after the mean is subtracted")
     add(
         "--size",
         type=int,
         help="resize to this before the centre crop (default: the mean's size, if it has one)",
     )
+    add("--average", action="store_true", default=None, help="score the mean of each map of that blob")
     add("--output", metavar="BLOB", help="the blob to read (default: the last Softmax or Sigmoid output)")
 
 
@@ -43,6 +48,37 @@ def released_files(arguments: argparse.Namespace) -> api.ReleasedFiles | None:
             f"--{next(iter(given))} is for a released model, which needs both --deploy and --weights."
         )
     return api.ReleasedFiles(**given)
+
+
+def listed(names: str) -> list[str]:
+    return [name.strip() for name in names.split(",") if name.strip()]
+
+
+def add_reading_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group(
+        "how to read the labels; a message names the one that your input needs"
+    ).add_argument
+    add("--root", metavar="DIR", help="where the tables' paths start (default: at each table)")
+    add("--labels", metavar="FILE", help="names for class numbers, one per line")
+    add("--first-class", type=int, metavar="N", help="the class that the first of those names")
+    add("--image-column", metavar="NAME", help="the column that names the image")
+    add("--label-columns", type=listed, metavar="A,B", help="the columns that list attributes")
+    add("--answer-column", metavar="NAME", help="the column that says yes or no to the row's attribute")
+    add("--ignore", type=listed, metavar="A,B", help="columns or sub-folders to pass over")
+    add("--separator", metavar="S", help="between the labels in a cell: a character, space or none")
+    add(
+        "--unknown",
+        metavar="MARK",
+        help="the mark for 'nobody looked': 0, -1, 255 or blank; a 0 is otherwise a no",
+    )
+    add(
+        "--empty",
+        choices=("skip", "none"),
+        help="a training row with no label is left out, or has no attribute",
+    )
+    add(
+        "--subfolders", choices=("ignore", "labels"), help="what the folders inside an attribute's folder are"
+    )
 
 
 def keywords(arguments: argparse.Namespace, *left_out: str) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 preprocessed exactly as in `carve eval`."""
 
 import argparse
+import sys
 from pathlib import Path
 
 from carving import api
@@ -25,9 +26,10 @@ def run(arguments: argparse.Namespace) -> None:
     found = api.predict(
         model, arguments.paths, csv=arguments.csv, tags=arguments.tags, engine=arguments.engine
     )
-    for table, kind in ((arguments.csv, "scores"), (arguments.tags, "tags")):
-        if table and found.images:
-            print(f"Wrote the {kind} of {counted(len(found.images), 'image')} to {table}")
+    tables = {kind: path for kind, path in (("scores", arguments.csv), ("tags", arguments.tags)) if path}
+    said = sys.stderr if any(path.parts[:2] == ("/", "dev") for path in tables.values()) else sys.stdout
+    for kind, table in tables.items() if found.images else ():
+        print(f"Wrote the {kind} of {counted(len(found.images), 'image')} to {table}", file=said)
     if not (arguments.csv or arguments.tags):
         for image, tags in found.tags().items():
             print(f"{image}:", ", ".join(f"{name} {score:.2f}" for name, score in tags.items()) or "(none)")

@@ -1,13 +1,16 @@
 """Turn labelled images into a data folder. TRAIN, V and T are each a folder with one sub-folder per
-attribute, or a table: `image,labels` (several joined by ;), a 0/1 column per attribute, or a Caffe list."""
+attribute, or a table: `image,labels` (several joined by ;), a 0/1 column per attribute,
+`image,attribute,present`, or a Caffe list."""
 
 import argparse
 import logging
+from itertools import compress
 from pathlib import Path
 
 from carving import api
 from carving.cli.console import print_table
-from carving.cli.options import keywords
+from carving.cli.options import add_reading_options, keywords
+from carving.errors import some_of
 
 log = logging.getLogger(__name__)
 
@@ -20,10 +23,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--test", type=Path, metavar="T", help="images with all their labels, for `carve eval`"
     )
-    parser.add_argument("--root", type=Path, help="where the tables' paths start (default: at each table)")
-    parser.add_argument("--labels", type=Path, help="names for class numbers 0, 1, ..., one per line")
+    parser.add_argument(
+        "--none", type=Path, action="append", metavar="DIR", help="photos that have none of the attributes"
+    )
+    parser.add_argument("--keep-near-copies", action="store_true", help="only identical pictures leave train")
     parser.add_argument("--seed", type=int, default=0, help="for the shuffle and the held-out images")
     add_output_arguments(parser)
+    add_reading_options(parser)
 
 
 def add_output_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,12 +47,23 @@ def run(arguments: argparse.Namespace) -> None:
 
 def print_counts(data: Path) -> None:
     found = api.describe_data(data)
-    counts = zip(found.attributes, *found.yes.values(), strict=True)
-    print_table([("attribute", *found.rows), *counts, ("(rows)", *found.rows.values())])
-    print(f"{data}: {len(found.attributes)} attributes, images of {found.size} x {found.size} pixels.")
-    if unseen := [
-        name for name, count in zip(found.attributes, found.yes["train"], strict=True) if not count
-    ]:
-        log.warning(
-            "No training image has %s, so no net can learn that. Check the spelling.", ", ".join(unseen)
-        )
+    names, splits = found.labels["train"].names, found.labels.values()
+    yes = [labels.yes.sum(axis=0) for labels in splits]
+    print_table(
+        [
+            ("attribute", *found.labels),
+            *zip(names, *yes, strict=True),
+            ("(rows)", *map(len, splits)),
+            ("(rows with no attribute)", *(labels.empty_rows.sum() for labels in splits)),
+            ("(yes)", *map(sum, yes)),
+            ("(no)", *(labels.no.sum() for labels in splits)),
+            ("(unknown)", *(labels.unknown.sum() for labels in splits)),
+        ]
+    )
+    print(f"{data}: {len(names)} attributes, images of {found.size} x {found.size} pixels.")
+    if unseen := list(compress(names, yes[0] == 0)):
+        log.warning("No training image has %s. Check the spelling.", some_of(unseen))
+    if "test" in found.labels and (
+        unjudged := list(compress(names, found.labels["test"].known.sum(axis=0) == 0))
+    ):
+        log.info("The test labels do not cover %s, so that is not judged.", some_of(unjudged))

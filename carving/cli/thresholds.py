@@ -5,7 +5,7 @@ import argparse
 from pathlib import Path
 
 from carving import api
-from carving.cli.options import add_engine_option, keywords
+from carving.cli.options import add_engine_option, add_reading_options, keywords
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,7 +13,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "labelled", type=Path, metavar="LABELLED", help="a table or folder, as for `carve prep`"
     )
+    parser.add_argument(
+        "--data", type=Path, help="the data folder of a run from release 0.1.0, if it has moved"
+    )
     add_engine_option(parser)
+    add_reading_options(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -5,7 +5,7 @@ import argparse
 from pathlib import Path
 
 from carving import api
-from carving.cli.options import add_engine_option, keywords
+from carving.cli.options import add_engine_option, keywords, listed
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,10 +14,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, required=True, metavar="RUN", help="the run folder to write or resume")
     add("--method", type=str.lower, choices=api.METHODS, metavar="NAME", help=", ".join(api.METHODS))
     add_training_options(parser)
-
-
-def listed(names: str) -> list[str]:
-    return [name.strip() for name in names.split(",") if name.strip()]
 
 
 def add_training_options(parser: argparse.ArgumentParser) -> None:

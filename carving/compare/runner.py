@@ -17,7 +17,7 @@ from carving.engines.base import Engine
 from carving.files import partial_name
 from carving.folders import COMPARISON
 from carving.metrics import Scores
-from carving.models.evaluation import evaluate, evaluate_frequencies, split_to_score
+from carving.models.evaluation import evaluate_frequencies, judge, split_to_score
 from carving.nets.finetune import write_finetune_net
 from carving.nets.folder import NetFolder
 from carving.training.loop import open_training_engine, train
@@ -58,7 +58,7 @@ def compare(
                 for seed in seeds:
                     run = runs.get((name, seed))
                     scores = (
-                        evaluate(run.tagger(engine), data, split)
+                        judge(run.tagger(engine), data, split, run.seen(data)).metrics
                         if run
                         else evaluate_frequencies(data, split)
                     )

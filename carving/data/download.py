@@ -11,7 +11,7 @@ from pathlib import Path
 
 from carving.errors import CarveError
 from carving.files import move_into_place, partial_name
-from carving.progress import progress_bar
+from carving.progress import Progress
 
 TIMEOUT_SECONDS = 60
 
@@ -51,7 +51,7 @@ def _fetch_rest(url: str, partial: Path, start: int, name: str) -> None:
     with (
         response,
         partial.open("ab" if start else "wb") as file,
-        progress_bar(name, total, "bytes", start) as bar,
+        Progress(name, total, "bytes", start) as bar,
     ):
         while chunk := response.read(2**16):
             file.write(chunk)

@@ -1,12 +1,14 @@
 """Image files to the pixels that a net sees. `prep` and `predict` both read through `load_image`."""
 
+import logging
 import os
 import threading
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
+from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,8 +17,11 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from carving.arrays import Pixels
-from carving.errors import CarveError
+from carving.errors import CarveError, counted, indented
 from carving.files import file_digest
+from carving.progress import Progress
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -24,6 +29,7 @@ R = TypeVar("R")
 MAX_PIXELS = 120_000_000
 MAX_FILE_BYTES = 2**30
 LARGE_PIXELS = 16_000_000  # decoding takes 10 to 20 bytes a pixel, so larger images take turns
+UNREADABLE_SHOWN = 10
 MAX_THREADS = 8  # each may hold one decoded photograph
 FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "GIF", "WEBP", "AVIF", "PPM")
 # HEIC and raw files cannot be read, but are listed so that they are reported and not passed over.
@@ -59,6 +65,12 @@ def load_centre_square(path: Path, side: int) -> Pixels:
     top, left = (rgb.shape[0] - shortest) // 2, (rgb.shape[1] - shortest) // 2
     # Cropping first costs the same for a banner of 10,000 x 1 pixels as for any other picture.
     return _as_pixels(_resized(rgb[top : top + shortest, left : left + shortest], side, side))
+
+
+def load_with_thumbnail(path: Path, height: int, width: int, side: int) -> tuple[Pixels, Pixels]:
+    """`load_image` at two sizes, decoding the file once."""
+    rgb = _read_rgb(path)
+    return _as_pixels(_resized(rgb, height, width)), _as_pixels(_resized(rgb, side, side))
 
 
 def resize_square(image: Pixels, side: int) -> Pixels:
@@ -134,37 +146,8 @@ def _as_rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def is_visible(name: str) -> bool:
-    """False for what operating systems and notebooks leave in folders."""
-    return not name.startswith(".") and name not in (
-        "__MACOSX",
-        "@eaDir",
-        "$RECYCLE.BIN",
-        "System Volume Information",
-    )
-
-
-def find_images(folder: Path) -> list[Path]:
-    """The image files in a folder and below it, in order. Links are followed, each folder once."""
-    found: list[Path] = []
-    seen = set()
-    for parent, folders, files in os.walk(folder, onerror=_raise, followlinks=True):
-        real = os.path.realpath(parent)
-        if real in seen:
-            folders.clear()
-            continue
-        seen.add(real)
-        folders[:] = sorted(filter(is_visible, folders))
-        found += [Path(parent, name) for name in sorted(files) if is_visible(name) and has_image_suffix(name)]
-    return found
-
-
 def has_image_suffix(name: str) -> bool:
     return Path(name).suffix.lower() in SUFFIXES
-
-
-def _raise(error: OSError) -> None:
-    raise error
 
 
 def read_in_parallel(read: Callable[[T], R], items: Iterable[T]) -> Iterator[R | UnreadableImageError]:
@@ -197,14 +180,52 @@ def image_file_digest(path: Path) -> str:
         raise UnreadableImageError(path, str(error.strerror)) from None
 
 
-def image_files(named: list[Path]) -> list[Path]:
-    """The named files, and the images in the named folders, each once."""
-    if not named:
-        raise CarveError("Name the images to score, after the run folder.")
-    paths = []
-    for path in named:
-        found = find_images(path) if path.is_dir() else [path]
-        if not found:
-            raise CarveError(f"{path} holds no images. Name image files, or a folder that has some.")
-        paths += found
-    return list(dict.fromkeys(paths))
+class Unreadable:
+    """Collects the files that cannot be read, so that the user sees them together."""
+
+    def __init__(self, skip: bool | None = None) -> None:
+        """`skip` is the option --skip-unreadable, in a command that has it."""
+        self._skip = skip
+        self.causes: dict[Path, str] = {}
+        self._origins: dict[Path, str] = {}
+
+    def read(
+        self,
+        read: Callable[[Path], R],
+        files: Sequence[Path],
+        doing: str,
+        origin: Callable[[int], str] = lambda _: "",
+    ) -> Iterator[tuple[int, R]]:
+        """Each file that can be read: its position, and what `read` gives."""
+        with Progress(doing, len(files)) as bar:
+            for position, found in enumerate(read_in_parallel(read, files)):
+                bar.update()
+                if isinstance(found, UnreadableImageError):
+                    self.causes[files[position]] = found.cause
+                    self._origins.setdefault(files[position], origin(position))
+                else:
+                    yield position, found
+
+    def refuse(self) -> None:
+        """Unless they are to be skipped."""
+        if self.causes and not self._skip:
+            skipping = "" if self._skip is None else ", or leave them out with --skip-unreadable"
+            raise CarveError(
+                f"{self._listing()}\nMend or remove them{skipping}. Paths in a table are relative to the "
+                "table, "
+                "or to --root or --images."
+            )
+
+    def announce(self) -> None:
+        self.refuse()
+        if self.causes:
+            log.warning("%s\nThey are left out.", self._listing())
+
+    def _listing(self) -> str:
+        lines = [
+            f"{file}: {cause}" + (f" ({self._origins[file]})" if self._origins[file] else "")
+            for file, cause in islice(self.causes.items(), UNREADABLE_SHOWN)
+        ]
+        if more := len(self.causes) - len(lines):
+            lines.append(f"and {more} more")
+        return f"{counted(len(self.causes), 'image')} cannot be read:\n{indented(lines)}"

@@ -1,43 +1,47 @@
 """Labelled images -> a data folder."""
 
-import hashlib
 import logging
-import re
 import shutil
+import tempfile
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
-from functools import cache
-from itertools import chain, islice
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from carving.arrays import Pixels
-from carving.data import folder
-from carving.data.examples import MAX_ATTRIBUTES, MAX_ROWS, Example, name_key, spellings
-from carving.data.folder import SPLITS, DataFolder, DataRecord, SplitRecord
-from carving.data.images import (
-    UnreadableImageError,
-    check_header,
-    image_file_digest,
-    load_image,
-    read_in_parallel,
+from carving.arrays import Indices, Pixels
+from carving.data.folder import (
+    IMAGES,
+    LABELS,
+    MEAN,
+    PICTURES,
+    SOURCES,
+    SPLITS,
+    DataFolder,
+    DataRecord,
+    SplitRecord,
+    split_record,
 )
-from carving.data.splits import Row, arrange
-from carving.data.stores import ImageStore, ImageWriter, picture_digest, write_labels
-from carving.errors import CarveError, counted, indented
-from carving.files import partial_name, write_csv
-from carving.folders import DATA, LOCK_NAME
+from carving.data.images import Unreadable, check_header, image_file_digest, load_image
+from carving.data.labelled import LabelledImages, check_amount
+from carving.data.pictures import read_pictures, save_pictures
+from carving.data.sources import AS_USUAL, read_source, read_without_attributes
+from carving.data.splits import Rows, arrange
+from carving.data.stores import ImageStore, ImageWriter, picture_digest
+from carving.data.tables import table_rows
+from carving.data.tables.reading import Reading
+from carving.errors import CarveError, counted, indented, some_of
+from carving.files import partial_name, short_digest, write_arrays, write_csv
+from carving.folders import DATA, LOCK_NAME, checksums_of
 from carving.formats.blobs import write_mean
-from carving.progress import progress_bar
+from carving.labels import MAX_ATTRIBUTES, NO, Labels, columns_of, commonest_spellings
 
 log = logging.getLogger(__name__)
 
 MAX_SIZE = 1024
-MAX_LABEL_CELLS = 200_000_000  # rows x attributes; Caffe loads them all, as float32
-PROBLEMS_SHOWN = 50
 REMOVED, UNREADABLE = "removed.csv", "unreadable.csv"
 
 
@@ -46,12 +50,40 @@ class PrepOptions:
     size: int = 256
     seed: int = 0
     skip_unreadable: bool = False
+    keep_near_copies: bool = False
+    reading: Reading = AS_USUAL
+
+    def as_options(self) -> list[str]:
+        flags = {"--skip-unreadable": self.skip_unreadable, "--keep-near-copies": self.keep_near_copies}
+        seed = ["--seed", str(self.seed)] if self.seed else []
+        return [*self.reading.as_options(), *seed, *(flag for flag, is_set in flags.items() if is_set)]
+
+
+def prepare_sources(
+    sources: Mapping[str, Path], none: Sequence[Path], out: Path, options: PrepOptions
+) -> DataFolder:
+    """`sources` has the key train, and may have val and test. The folders `none` join train."""
+    splits: dict[str, LabelledImages] = {}
+    reading, own = options.reading, [*none, out, *sources.values()]
+    for name, source in sources.items():
+        splits[name] = read_source(source, reading, name == "test", own)
+        if reading.first_class is None:  # train has settled it, and a small split may lack a class
+            reading = replace(reading, first_class=0)
+    command = ["carve", "prep", str(sources["train"].absolute())]
+    for option, path in [*list(sources.items())[1:], *(("none", folder) for folder in none)]:
+        command += [f"--{option}", str(path.absolute())]
+    empty = [image for folder in none for image in read_without_attributes(folder)]
+    return prepare(splits, out, options, command, empty)
 
 
 def prepare(
-    examples: dict[str, list[Example]], out: Path, options: PrepOptions, command: Sequence[str]
+    splits: Mapping[str, LabelledImages],
+    out: Path,
+    options: PrepOptions,
+    command: Sequence[str],
+    none: Sequence[Path] = (),
 ) -> DataFolder:
-    """`examples` has the key train, and may have val and test. `command` is kept for later messages.
+    """`command` is kept for later messages. `none` are training images that have no attribute.
 
     A folder that was made from the same inputs is left as it is, so a Makefile can always call this.
     """
@@ -60,32 +92,252 @@ def prepare(
     if options.seed < 0:
         raise CarveError(f"--seed is {options.seed}. Choose 0 or more.")
     DATA.check_free(out)
-    attributes = _attribute_names(examples)
-    _check_amount(sum(map(len, examples.values())), len(attributes))
-    problems = _Problems(examples, options.skip_unreadable)
-    is_finished = DATA.is_finished(out)
-    rows = _identify_files(examples, attributes, problems, not (is_finished or options.skip_unreadable))
-    inputs_digest = _inputs_digest(rows, attributes, options)
-    if is_finished and not (out / LOCK_NAME).exists():
-        return _up_to_date(out, inputs_digest)
-    problems.refuse_any()  # most show in a file's first bytes, long before the images are stored
-
+    inputs = _Inputs(splits, none, options, check_headers=not DATA.is_finished(out))
+    command = [*command, *options.as_options()]
+    if DATA.is_finished(out) and not (out / LOCK_NAME).exists():
+        return _up_to_date(out, inputs, command)
+    inputs.unreadable.refuse()  # most show in a file's first bytes, long before the images are stored
     with claimed(out):
         if DATA.is_finished(out):  # by another prep, or by one that was killed at its end
-            return _up_to_date(out, inputs_digest)
-        writer = _FolderWriter(out, attributes, options.size, problems)
-        try:
-            splits = arrange(rows, options.seed)
-            for name in reversed(splits):  # test first, so that its pictures are known when the others come
-                writer.write_split(name, splits[name])
-        finally:
-            problems.warn()  # also before an error, of which they are the likely cause
-        problems.refuse_any()
-        problems.write(out / UNREADABLE)
-        again = [*command, "--skip-unreadable"] if options.skip_unreadable else list(command)
-        record = DataRecord(DATA.version, options.size, attributes, writer.finish(), again, inputs_digest)
-        DATA.write(out, record)
+            return _up_to_date(out, inputs, command)
+        _fill(out, inputs, options, command)
     return DataFolder(out)
+
+
+class _Inputs:
+    """Every split's rows in one list, with one set of attributes, less the files that cannot be opened."""
+
+    def __init__(
+        self,
+        splits: Mapping[str, LabelledImages],
+        none: Sequence[Path],
+        options: PrepOptions,
+        check_headers: bool,
+    ) -> None:
+        self.options, self.unreadable = options, Unreadable(options.skip_unreadable)
+        self.attributes = _attribute_names(splits.values())
+        check_amount(sum(map(len, splits.values())) + len(none), len(self.attributes))
+        noes = Labels(self.attributes, np.full((len(none), len(self.attributes)), NO, np.int8))
+        parts = [*splits.items(), ("train", LabelledImages(list(none), noes))]
+
+        def identify(image: Path) -> str:
+            digest = image_file_digest(image)
+            if check_headers:
+                check_header(image)
+            return digest
+
+        self.files: list[Path] = []
+        self._digests: list[str] = []
+        labels, split_of = [], []
+        for name, part in parts:
+            found = dict(self.unreadable.read(identify, part.images, "Checking files", part.origin))
+            self.files += [part.images[row] for row in found]
+            self._digests += found.values()
+            labels.append(self._labels(name, part.labels[list(found)]))
+            split_of += [SPLITS.index(name)] * len(found)
+        self.labels = Labels.stack(labels)
+        self.rows = {name: np.flatnonzero(np.equal(split_of, SPLITS.index(name))) for name in splits}
+
+    def _labels(self, split: str, given: Labels) -> Labels:
+        labels = given.for_attributes(self.attributes)
+        empty = (
+            ~given.known.any(axis=1) if self.options.reading.empty == "none" and split != "test" else False
+        )
+        return Labels.of(labels.names, labels.yes, labels.no | np.reshape(empty, (-1, 1)))
+
+    def digest(self, format_version: int) -> str:
+        """Of the files' content, the labels and the options."""
+        content = {
+            name: [
+                (self._digests[row], np.flatnonzero(self.labels.yes[row]).tolist()) for row in self.rows[name]
+            ]
+            for name in sorted(self.rows)
+        }
+        parts: list[object] = [content, self.attributes, self.options.size, self.options.seed]
+        if format_version > 1:
+            parts += [short_digest(self.labels.no.tobytes()), self.options.keep_near_copies]
+        elif self.labels.no[
+            np.concatenate([rows for name, rows in self.rows.items() if name != "test"])
+        ].any():
+            parts.append("noes")  # which format 1 could not hold
+        return short_digest(repr(tuple(parts)).encode())
+
+    def paths_digest(self) -> str:
+        return short_digest(b"\0".join(bytes(file.absolute()) for file in self.files))
+
+
+def _attribute_names(splits: Iterable[LabelledImages]) -> list[str]:
+    """Those that some image has, each in its commonest spelling."""
+    counts: Counter[str] = Counter()
+    for split in splits:
+        for name, column in zip(split.labels.names, split.labels.yes.T, strict=True):
+            counts[name] += int(column.sum())
+            if column.any() and (not name or any(unicodedata.category(one) in ("Cc", "Cs") for one in name)):
+                row = int(column.argmax())
+                raise CarveError(
+                    f"{split.origin(row) or split.images[row]}: the attribute {name!r} is blank, or has "
+                    "control "
+                    "characters or bytes that are not UTF-8. Rename it."
+                )
+    names = commonest_spellings(+counts)
+    if not 2 <= len(names) <= MAX_ATTRIBUTES:
+        raise CarveError(
+            f"The labels name {counted(len(names), 'attribute')} "
+            f"({some_of(map(repr, names), 3) or 'none'}), and a data set "
+            f"needs 2 to {MAX_ATTRIBUTES}. Check that the sub-folders, or the table's labels, are the "
+            "attributes."
+        )
+    columns = dict(zip(counts, columns_of(list(counts), names), strict=True))
+    if others := [f"{name!r} as {names[c]!r}" for name, c in columns.items() if c >= 0 and name != names[c]]:
+        log.info("Reading %s.", some_of(others))
+    if unused := [name for name, column in columns.items() if column < 0]:
+        log.info("Left out, since no image has them: %s.", some_of(unused))
+    return names
+
+
+def _fill(out: Path, inputs: _Inputs, options: PrepOptions, command: list[str]) -> None:
+    size, wanted = options.size, np.concatenate([_labelled(name, inputs) for name in inputs.rows])
+    # The pixels wait in a file, since a row's place depends on every other picture.
+    with tempfile.TemporaryFile(dir=out) as spool:
+        candidates = [inputs.files[row] for row in wanted]
+        read, pictures = read_pictures(
+            candidates, (size, size), inputs.unreadable, keep=lambda one: spool.write(one.data)
+        )
+        inputs.unreadable.announce()
+        files, rows = [candidates[position] for position in read], wanted[read]
+        everything = Rows(np.arange(len(rows)), inputs.labels[rows])
+        splits = {name: everything[np.isin(rows, members)] for name, members in inputs.rows.items()}
+        splits, removals = arrange(splits, pictures, options.seed, near=not options.keep_near_copies)
+
+        def pixels(file: int) -> Pixels:
+            spool.seek(int(file) * 3 * size**2)
+            return np.frombuffer(spool.read(3 * size**2), np.uint8).reshape(3, size, size)
+
+        records, total = {}, np.zeros((3, size, size), np.int64)
+        for name, split in splits.items():
+            sources = LabelledImages([files[file] for file in split.files], split.labels)
+            records[name] = write_split(out / name, name, sources, map(pixels, split.files), size)
+        for file in splits["train"].files:
+            total += pixels(file)
+    write_mean(out / MEAN, total / records["train"].rows)
+    save_pictures(out / PICTURES, {name: pictures[split.files] for name, split in splits.items()})
+    _report_removals(out, [(name, files[file], other, files[copy]) for name, file, other, copy in removals])
+    if causes := inputs.unreadable.causes:
+        write_csv(
+            out / UNREADABLE, [("image", "cause"), *((file.absolute(), why) for file, why in causes.items())]
+        )
+    checked = [out / MEAN, out / PICTURES, *out.glob(f"*/{SOURCES}"), *out.glob(f"*/{IMAGES}/data.mdb")]
+    record = DataRecord(
+        DATA.version,
+        size,
+        inputs.attributes,
+        records,
+        command,
+        inputs.digest(DATA.version),
+        inputs.paths_digest(),
+        options.reading,
+        checksums_of(out, checked),
+        options.keep_near_copies,
+    )
+    DATA.write(out, record)
+
+
+def _labelled(split: str, inputs: _Inputs) -> Indices:
+    rows = inputs.rows[split]
+    known = inputs.labels[rows].known.any(axis=1) | (split == "test")
+    if not known.all():
+        log.warning(
+            "Left out, for having no label: %s, such as %s. If they have none of the attributes, pass "
+            "--empty none.",
+            counted(int((~known).sum()), f"{split} image"),
+            inputs.files[rows[known.argmin()]],
+        )
+    return np.asarray(rows[known])
+
+
+def write_split(
+    folder: Path, name: str, rows: LabelledImages, images: Iterable[Pixels], size: int
+) -> SplitRecord:
+    folder.mkdir()
+    with closing(ImageWriter(folder / IMAGES, len(rows), 3 * size**2)) as writer:
+        for image, yes in zip(images, rows.labels.yes, strict=True):
+            writer.add(image, picture_digest(image), yes)
+        writer.commit()
+    write_arrays(
+        folder / LABELS, label=rows.labels.yes.astype(np.float32), no=rows.labels.no.astype(np.uint8)
+    )
+    write_csv(folder / SOURCES, table_rows(rows, complete=name == "test"))
+    return split_record(name, ImageStore(folder / IMAGES).keys(), rows.labels)
+
+
+def _report_removals(out: Path, removals: list[tuple[str, Path, str, Path]]) -> None:
+    if removals:
+        write_csv(out / REMOVED, [("left", "image", "stays in", "same picture"), *removals])
+        log.warning(
+            "Removed %s, so that no picture is in two splits (%s has the list):\n%s",
+            counted(len(removals), "duplicate"),
+            out / REMOVED,
+            indented(
+                f"{image} leaves {name}: it is the same picture as {other} in {other_name}"
+                for name, image, other_name, other in removals[:10]
+            ),
+        )
+
+
+def _up_to_date(out: Path, inputs: _Inputs, command: list[str]) -> DataFolder:
+    data = DataFolder(out)
+    if data.record.inputs_digest != inputs.digest(data.record.format_version):
+        raise CarveError(
+            f"{out} was prepared from other images, labels or options, and runs may depend on it. "
+            "Choose another --out, or delete it first."
+        )
+    try:
+        for name in data.record.splits:
+            data.sources(name)
+        is_stale = data.record.paths_digest != inputs.paths_digest()
+    except (CarveError, FileNotFoundError):
+        is_stale = True
+    if is_stale and _renew_sources(data, inputs, command):
+        log.info("%s has the same pictures, and now knows where their files are.", out)
+    else:
+        log.info("%s is up to date.", out)
+    return DataFolder(out)
+
+
+def _renew_sources(data: DataFolder, inputs: _Inputs, command: list[str]) -> bool:
+    """After the files were moved or renamed. Returns whether any was."""
+    out, size = data.path, data.record.size
+    read = Unreadable().read(
+        lambda file: picture_digest(load_image(file, size, size)), inputs.files, "Reading images"
+    )
+    files_of: dict[str, list[Path]] = {}
+    for position, digest in read:
+        files_of.setdefault(digest, []).append(inputs.files[position].absolute())
+    tables = {}
+    for name in data.record.splits:
+        split, named = (
+            data.stored(name),
+            [files_of.get(digest, []) for digest in data.stored(name).images.digests()],
+        )
+        if not all(named):
+            raise CarveError(
+                f"The images decode differently than when {out} was prepared. Choose another --out."
+            )
+        with suppress(CarveError, FileNotFoundError):
+            if all(file in files for file, files in zip(data.sources(name), named, strict=True)):
+                continue
+        tables[out / name / SOURCES] = table_rows(
+            LabelledImages([files[0] for files in named], split.labels), name == "test"
+        )
+    for path, rows in tables.items():
+        write_csv(path, rows)
+    if data.record.checksums:
+        checksums = data.record.checksums | checksums_of(out, tables)
+        DATA.write(
+            out,
+            replace(data.record, command=command, paths_digest=inputs.paths_digest(), checksums=checksums),
+        )
+    return bool(tables)
 
 
 @contextmanager
@@ -109,188 +361,6 @@ def _clear_unless_finished(out: Path) -> None:
     if not DATA.is_finished(out):
         for name in SPLITS:
             shutil.rmtree(out / name, ignore_errors=True)
-        for name in (folder.MEAN, REMOVED, UNREADABLE, DATA.manifest):
+        for name in (MEAN, PICTURES, REMOVED, UNREADABLE, DATA.manifest):
             (out / name).unlink(missing_ok=True)
             partial_name(out / name).unlink(missing_ok=True)
-
-
-def _up_to_date(out: Path, inputs_digest: str) -> DataFolder:
-    existing = DataFolder(out)
-    if existing.record.inputs_digest != inputs_digest:
-        raise CarveError(
-            f"{out} was prepared from other images, labels or options, and runs may depend on it. "
-            "Choose another --out, or delete it first."
-        )
-    log.info("%s is up to date.", out)
-    return existing
-
-
-def _check_amount(rows: int, attributes: int) -> None:
-    if rows > MAX_ROWS or rows * attributes > MAX_LABEL_CELLS:
-        raise CarveError(
-            f"{rows:,} rows with {attributes} attributes are over the limit of "
-            f"{min(MAX_ROWS, MAX_LABEL_CELLS // attributes):,} rows for that many. Use a part of the data."
-        )
-
-
-def _attribute_names(examples: dict[str, list[Example]]) -> list[str]:
-    groups = spellings(example for split in examples.values() for example in split)
-    if not 2 <= len(groups) <= MAX_ATTRIBUTES:
-        some = ", ".join(repr(group[0]) for group in groups[:3]) or "none"
-        raise CarveError(
-            f"The labels name {counted(len(groups), 'attribute')} ({some}), and a data set needs 2 to "
-            f"{MAX_ATTRIBUTES}. Check that the sub-folders, or the table's labels, are the attributes."
-        )
-    alike: dict[str, str] = {}
-    for name, *others in groups:
-        if not name or any(unicodedata.category(character) in ("Cc", "Cs") for character in name):
-            example = next(one for split in examples.values() for one in split if name in one.labels)
-            raise CarveError(
-                f"{example.origin or example.image}: the attribute {name!r} is blank, or has control "
-                "characters or bytes that are not UTF-8. Rename it."
-            )
-        if others:
-            log.info("Reading %s as %r.", " and ".join(map(repr, others)), name)
-        if (first := alike.setdefault(re.sub(r"(?<=\D)[ _-](?=\D)", "", name_key(name)), name)) != name:
-            log.warning("%r and %r count as two attributes. If they are one, spell them alike.", first, name)
-    return [group[0] for group in groups]
-
-
-class _Problems:
-    """Collects unreadable files, so that the user sees them together."""
-
-    def __init__(self, examples: dict[str, list[Example]], skip: bool) -> None:
-        self._examples, self._skip = examples, skip
-        self._causes: dict[Path, str] = {}
-
-    def add(self, image: Path, error: UnreadableImageError) -> None:
-        self._causes[image] = error.cause
-
-    def refuse_any(self) -> None:
-        if self._causes and not self._skip:
-            raise CarveError(
-                f"{self._listing()}\nMend or remove them, or leave them out with --skip-unreadable, which "
-                f"lists them all in {UNREADABLE}. Paths in a table are relative to the table, or to --root."
-            )
-
-    def warn(self) -> None:
-        if self._causes and self._skip:
-            log.warning("%s\nThey are left out.", self._listing())
-
-    def write(self, path: Path) -> None:
-        if self._causes:
-            write_csv(
-                path, [("image", "cause"), *((one.absolute(), why) for one, why in self._causes.items())]
-            )
-
-    def _listing(self) -> str:
-        shown = dict.fromkeys(islice(self._causes, PROBLEMS_SHOWN), "")
-        for example in chain(*self._examples.values()):
-            if example.origin and shown.get(example.image) == "":
-                shown[example.image] = f" ({example.origin})"
-        lines = [f"{image}: {self._causes[image]}{origin}" for image, origin in shown.items()]
-        if more := len(self._causes) - len(shown):
-            lines.append(f"and {more} more")
-        return f"{counted(len(self._causes), 'image')} cannot be read:\n{indented(lines)}"
-
-
-def _identify_files(
-    examples: dict[str, list[Example]], attributes: list[str], problems: _Problems, check_headers: bool
-) -> dict[str, list[Row]]:
-    column = {name_key(name): index for index, name in enumerate(attributes)}
-
-    @cache  # rows with the same labels share one set
-    def columns_of(labels: tuple[str, ...]) -> frozenset[int]:
-        return frozenset(column[name_key(label)] for label in labels)
-
-    def identify(image: Path) -> str:
-        digest = image_file_digest(image)
-        if check_headers:
-            check_header(image)
-        return digest
-
-    rows: dict[str, list[Row]] = {name: [] for name in examples}
-    with progress_bar("Checking files", sum(map(len, examples.values()))) as bar:
-        for name, split in examples.items():
-            digests = read_in_parallel(identify, (example.image for example in split))
-            for example, digest in zip(split, digests, strict=True):
-                bar.update()
-                if isinstance(digest, UnreadableImageError):
-                    problems.add(example.image, digest)
-                else:
-                    rows[name].append(Row(example.image, digest, columns_of(example.labels)))
-    return rows
-
-
-def _inputs_digest(rows: dict[str, list[Row]], attributes: list[str], options: PrepOptions) -> str:
-    content = {
-        name: [(row.file_digest, sorted(row.attributes)) for row in rows[name]] for name in sorted(rows)
-    }
-    return hashlib.sha256(repr((content, attributes, options.size, options.seed)).encode()).hexdigest()[:24]
-
-
-class _FolderWriter:
-    """Stores split after split, and keeps a picture out of every split but the first that has it."""
-
-    def __init__(self, path: Path, attributes: list[str], size: int, problems: _Problems) -> None:
-        self._path, self._attributes, self._size, self._problems = path, attributes, size, problems
-        self._first_seen: dict[str, tuple[str, Path]] = {}  # picture digest -> split, file
-        self._removed: list[tuple[str, Path, str, Path]] = []
-        self._records: dict[str, SplitRecord] = {}
-        self._train_sum = np.zeros((3, size, size), np.int64)
-
-    def write_split(self, name: str, rows: list[Row]) -> None:
-        path = self._path / name
-        path.mkdir()
-        labels = np.zeros((len(rows), len(self._attributes)), bool)
-        sources: list[tuple[object, ...]] = []
-        with closing(ImageWriter(path / folder.IMAGES, len(rows), 3 * self._size**2)) as images:
-            for row, image, digest in self._usable(name, rows):
-                columns = sorted(row.attributes)
-                labels[len(sources), columns] = True
-                images.add(image, digest, labels[len(sources)])
-                sources.append((row.image.absolute(), ";".join(self._attributes[c] for c in columns)))
-                if name == "train":
-                    self._train_sum += image
-            images.commit()
-        write_labels(path / folder.LABELS, labels[: len(sources)])
-        write_csv(path / folder.SOURCES, [("image", "labels"), *sources])
-        keys = ImageStore(path / folder.IMAGES).keys()
-        self._records[name] = SplitRecord(len(keys), folder.keys_digest(keys))
-
-    def _usable(self, name: str, rows: list[Row]) -> Iterator[tuple[Row, Pixels, str]]:
-        images = read_in_parallel(lambda row: load_image(row.image, self._size, self._size), rows)
-        with progress_bar(f"Storing {name}", len(rows)) as bar:
-            for row, image in zip(rows, images, strict=True):
-                bar.update()
-                if isinstance(image, UnreadableImageError):
-                    self._problems.add(row.image, image)
-                    continue
-                digest = picture_digest(image)
-                other_split, other_image = self._first_seen.setdefault(digest, (name, row.image))
-                if other_split == name:
-                    yield row, image, digest
-                else:
-                    self._removed.append((name, row.image, other_split, other_image))
-
-    def finish(self) -> dict[str, SplitRecord]:
-        for name, record in self._records.items():
-            if not record.rows:
-                raise CarveError(
-                    f"No {name} image is left: each is unreadable, unlabelled or also in another split. "
-                    "Give train, val and test their own images."
-                )
-        if self._removed:
-            write_csv(self._path / REMOVED, [("left", "image", "stays in", "same picture"), *self._removed])
-            shown = [
-                f"{image} leaves {name}: it is the same picture as {other} in {other_name}"
-                for name, image, other_name, other in self._removed[:10]
-            ]
-            log.warning(
-                "Removed %s, so that no picture is in two splits (%s has the list):\n%s",
-                counted(len(self._removed), "duplicate"),
-                self._path / REMOVED,
-                indented(shown),
-            )
-        write_mean(self._path / folder.MEAN, self._train_sum / self._records["train"].rows)
-        return dict(reversed(self._records.items()))

@@ -1,52 +1,149 @@
 """One split as the user names it: a folder with a sub-folder per attribute, or a table."""
 
 import logging
-from collections.abc import Sequence
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from carving.data.entries import class_name
-from carving.data.examples import Example, name_key, tidy
-from carving.data.images import find_images, has_image_suffix, is_visible
+import numpy as np
+
+from carving.data.images import Unreadable
+from carving.data.labelled import LabelledImages
+from carving.data.pictures import Pictures, read_pictures
 from carving.data.tables import read_table
-from carving.errors import CarveError, counted
+from carving.data.tables.names import with_class_names
+from carving.data.tables.reading import Reading
+from carving.data.walk import Walk, is_visible
+from carving.errors import CarveError, counted, indented, some_of
+from carving.labels import columns_of, name_key, tidy
 
 log = logging.getLogger(__name__)
 
-SPLIT_FOLDERS = {"train", "val", "valid", "validation", "dev", "test"}
+SPLIT_FOLDER = re.compile(
+    r"(?:(train)(?:ing)?|(val|dev)(?:id|idation|elopment)?|(test)(?:ing)?) ?(?:set|data|images|[0-9]+)?"
+)
+UNLABELLED_FOLDER = re.compile(
+    r"_?(unsorted|unlabell?ed|untagged|uncategori[sz]ed|unclassified|to ?(sort|do|label)|inbox)"
+)
+AS_USUAL = Reading()
 
 
-def read_source(path: Path, root: Path | None = None, names: Sequence[str] | None = None) -> list[Example]:
+def read_source(
+    path: Path, reading: Reading = AS_USUAL, complete: bool = False, besides: Collection[Path] = ()
+) -> LabelledImages:
+    """Says what it read. A `complete` source has every label of its images. `besides` are folders to leave
+    out."""
     if not path.exists():
         raise CarveError(f"{path} does not exist. Name a label table, or a folder of attribute folders.")
-    return _read_folder(path, names) if path.is_dir() else read_table(path, root, names)
+    if path.is_dir():
+        found, notes = _read_folder(path, reading, {folder.resolve() for folder in besides})
+        found = found.completed() if complete else found
+    else:
+        found, notes = read_table(path, reading, complete)
+    yes, no = int(found.labels.yes.sum()), int(found.labels.no.sum())
+    counts = f"{yes:,} yes, {no:,} no, {found.labels.cells.size - yes - no:,} unknown"
+    attributes = f"{counted(len(found.labels.names), 'attribute')} ({some_of(found.labels.names, 5)})"
+    log.info("%s: %s, %s; %s\n%s", path, counted(len(found), "row"), attributes, counts, indented(notes))
+    return found
 
 
-def _read_folder(folder: Path, names: Sequence[str] | None) -> list[Example]:
-    examples: list[Example] = []
-    loose = 0
+def read_without_attributes(folder: Path) -> list[Path]:
+    """The images of `--none`."""
+    walk = Walk()
+    if not folder.is_dir() or not (images := walk.images(folder)):
+        raise CarveError(
+            f"--none {folder} is not a folder with images. Name one whose photos have no attribute."
+        )
+    log.info(
+        "%s: %s with none of the attributes%s",
+        folder,
+        counted(len(images), "image"),
+        "".join(f"\n  {note}" for note in walk.notes()),
+    )
+    return images
+
+
+def _read_folder(folder: Path, reading: Reading, besides: set[Path]) -> tuple[LabelledImages, list[str]]:
+    walk, images_of, left_out = Walk(), {}, []
     for entry in sorted(folder.iterdir()):
-        if not is_visible(entry.name):
-            continue
+        if not entry.exists() and is_visible(entry.name) and not reading.ignores(entry.name):
+            raise CarveError(
+                f"{entry} is a link to {entry.readlink()}, which is not there. Mount or mend it, or pass "
+                f"--ignore {entry.name}."
+            )
         if not entry.is_dir():
-            loose += has_image_suffix(entry.name)
-            continue
-        images = find_images(entry)
-        if not images:
-            log.warning("%s holds no images, so it is left out.", entry)
-        else:
-            labels = (class_name(tidy(entry.name), names, str(entry)),)
-            examples += [Example(image, labels) for image in images]
-    if not examples:
+            walk.passed_over["in no attribute's folder"] += walk.is_image(entry.name)
+        elif walk.keeps(entry.name) and entry.resolve() not in besides:
+            images = walk.images(entry)
+            if (
+                images
+                and not reading.ignores(entry.name)
+                and not UNLABELLED_FOLDER.fullmatch(name_key(entry.name))
+            ):
+                images_of[entry] = images
+            else:
+                left_out.append(f"{entry.name} ({counted(len(images), 'image')})")
+    if not images_of:
         raise CarveError(
             f"{folder} has no sub-folder with images. Put each image in a sub-folder named after its "
             "attribute, or name a label table instead."
         )
-    found = {name_key(example.labels[0]) for example in examples}
-    if "train" in found and found <= SPLIT_FOLDERS:
+    _refuse_splits(folder, [entry.name for entry in images_of])
+    below = {
+        image: image.relative_to(entry).parts[:-1] for entry, images in images_of.items() for image in images
+    }
+    if reading.subfolders is None:
+        _refuse_recurring(
+            folder,
+            [{name_key(part) for image in images for part in below[image]} for images in images_of.values()],
+        )
+    found = LabelledImages.of(
+        (image, map(tidy, (entry.name, *(below[image] if reading.subfolders == "labels" else ()))))
+        for entry, images in images_of.items()
+        for image in images
+    )
+    notes = ["a sub-folder for each attribute", *walk.notes()]
+    if left_out:
+        notes.append(f"folders passed over: {some_of(left_out)}")
+    return replace(found, labels=with_class_names(found.labels, reading, folder)), notes
+
+
+def _refuse_splits(folder: Path, names: list[str]) -> None:
+    """One such name among others may be an attribute, as `train` is."""
+    splits = {name: match for name in names if (match := SPLIT_FOLDER.fullmatch(name_key(name)))}
+    if len({match.lastindex for match in splits.values()}) > 1 or len(splits) == len(names):
         raise CarveError(
-            f"The sub-folders of {folder} are splits ({', '.join(sorted(found))}), not attributes. "
+            f"The sub-folders of {folder} are splits ({some_of(splits)}), not attributes. "
             "Name its train folder, and give the others to --val and --test."
         )
-    if loose:
-        log.warning("Left out, for lying in no attribute folder: %s in %s.", counted(loose, "image"), folder)
-    return examples
+
+
+def _refuse_recurring(folder: Path, inner_names: list[set[str]]) -> None:
+    uses = Counter(name for names in inner_names for name in names)
+    if recurring := sorted(name for name, count in uses.items() if count > 1):
+        raise CarveError(
+            f"Several attributes' folders in {folder} have a sub-folder named {some_of(recurring, 3)}. If "
+            "those "
+            "are attributes too, pass --subfolders labels. If not, pass --subfolders ignore."
+        )
+
+
+def read_complete(
+    source: Path, attributes: Sequence[str], size: int, reading: Reading = AS_USUAL
+) -> tuple[LabelledImages, Pictures, Unreadable]:
+    """Fully labelled images of a model's attributes, with one row for each picture."""
+    found, unreadable = read_source(source, reading, complete=True), Unreadable()
+    for column in np.flatnonzero(
+        (columns_of(found.labels.names, attributes) < 0) & found.labels.yes.any(axis=0)
+    ):
+        row = int(found.labels.yes[:, column].argmax())
+        raise CarveError(
+            f"{found.origin(row) or found.images[row]}: {found.labels.names[column]!r} is not one of the "
+            f"attributes. Use only these: {some_of(attributes)}."
+        )
+    rows, pictures = read_pictures(found.images, (size, size), unreadable, found.origin)
+    first, groups = pictures.groups()
+    labels = found.labels[rows].united(groups).for_attributes(attributes)
+    return replace(found.take(rows[first]), labels=labels), pictures[first], unreadable

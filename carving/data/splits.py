@@ -1,81 +1,109 @@
 """Deciding which rows go into train, val and test, and in what order."""
 
 import logging
-from collections import Counter
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
+from carving.arrays import Indices, Mask
+from carving.data.pictures import Pictures
 from carving.errors import CarveError, counted
+from carving.labels import Labels
 
 log = logging.getLogger(__name__)
 
 HELD_OUT_SHARE = 0.1
 
 
-@dataclass(frozen=True, slots=True)
-class Row:
-    image: Path
-    file_digest: str  # copies of one file share it
-    attributes: frozenset[int]
+@dataclass(frozen=True)
+class Rows:
+    """Some of the images that prep has read."""
+
+    files: Indices  # into its lists of files and pictures
+    labels: Labels
+
+    def __getitem__(self, rows: Indices | Mask) -> "Rows":
+        return Rows(self.files[rows], self.labels[rows])
 
 
-def arrange(splits: dict[str, list[Row]], seed: int) -> dict[str, list[Row]]:
-    """Training rows shuffled once, a val split if there was none, and val and test with one row per image."""
-    rng = np.random.default_rng(seed)
-    splits = {name: rows if name == "test" else _labelled(name, rows) for name, rows in splits.items()}
-    train = [splits["train"][index] for index in rng.permutation(len(splits["train"]))]
-    if "val" not in splits:
-        train, splits["val"] = _hold_out(train)
-    return {"train": train} | {
-        name: _once_each(name, splits[name]) for name in ("val", "test") if name in splits
+Removal = tuple[str, int, str, int]  # a split and the file that left it; the split and file of its copy
+
+
+def arrange(
+    splits: dict[str, Rows], pictures: Pictures, seed: int, near: bool
+) -> tuple[dict[str, Rows], list[Removal]]:
+    """Training rows shuffled once, a val split if there was none, val and test with one row per picture,
+    and no picture in two splits. With `near`, a resized or re-saved copy counts as the same picture there."""
+    train = _consistent(splits["train"], pictures)
+    train = train[np.random.default_rng(seed).permutation(len(train.files))]
+    others: dict[str, Rows] = {
+        name: _once_each(name, splits[name], pictures) for name in ("val", "test") if name in splits
     }
+    if "val" not in others:
+        train, val = _hold_out(train, pictures)
+        others = {"val": val} | others
+    arranged, removals = {"train": train} | others, []
+    for name, other in (("val", "test"), ("train", "test"), ("train", "val")):
+        if other in arranged:
+            files, their_files = arranged[name].files, arranged[other].files
+            copies = pictures[files].find_in(pictures[their_files], near)
+            removals += [
+                (name, files[row], other, their_files[copies[row]]) for row in np.flatnonzero(copies >= 0)
+            ]
+            arranged[name] = arranged[name][copies < 0]
+    for name, rows in arranged.items():
+        if not len(rows.files):
+            raise CarveError(
+                f"No {name} image is left: each is unreadable, unlabelled or also in another split. "
+                "Give train, val and test their own images."
+            )
+    return arranged, removals
 
 
-def merge_copies(rows: list[Row]) -> list[Row]:
-    """One row per file, with the labels of all its copies."""
-    merged: dict[str, Row] = {}
-    for row in rows:
-        first = merged.get(row.file_digest, row)
-        merged[row.file_digest] = Row(first.image, row.file_digest, first.attributes | row.attributes)
-    return list(merged.values())
-
-
-def _labelled(name: str, rows: list[Row]) -> list[Row]:
-    unlabelled = [row for row in rows if not row.attributes]
-    if unlabelled:
-        log.warning(
-            "Left out, for having no label: %s, such as %s.",
-            counted(len(unlabelled), f"{name} image"),
-            unlabelled[0].image,
+def _consistent(rows: Rows, pictures: Pictures) -> Rows:
+    """A picture keeps its training rows, as in the paper. They share their noes, and a yes beats a no."""
+    _, groups = pictures[rows.files].groups()
+    outvoted = rows.labels.empty_rows & rows.labels.united(groups).yes[groups].any(axis=1)
+    if outvoted.any():
+        log.info(
+            "%s said to have no attribute also have a label, which counts.",
+            counted(int(outvoted.sum()), "image"),
         )
-    return [row for row in rows if row.attributes]
+        rows, groups = rows[~outvoted], groups[~outvoted]
+    return Rows(
+        rows.files, Labels.of(rows.labels.names, rows.labels.yes, rows.labels.united(groups).no[groups])
+    )
 
 
-def _once_each(name: str, rows: list[Row]) -> list[Row]:
-    merged = merge_copies(rows)
-    if len(merged) < len(rows):
+def _merged(rows: Rows, pictures: Pictures) -> tuple[Rows, Indices]:
+    first, groups = pictures[rows.files].groups()
+    return Rows(rows.files[first], rows.labels.united(groups)), groups
+
+
+def _once_each(name: str, rows: Rows, pictures: Pictures) -> Rows:
+    merged, _ = _merged(rows, pictures)
+    if repeats := len(rows.files) - len(merged.files):
         log.info(
             "Merged %s: each image counts once, with all its labels.",
-            counted(len(rows) - len(merged), f"repeated {name} row"),
+            counted(repeats, f"repeated {name} row"),
         )
     return merged
 
 
-def _hold_out(shuffled: list[Row]) -> tuple[list[Row], list[Row]]:
-    """Takes whole images, with all their rows, and never the last training image of an attribute."""
-    images = merge_copies(shuffled)
-    left = Counter(attribute for image in images for attribute in image.attributes)
-    wanted = max(1, round(HELD_OUT_SHARE * len(images)))
-    held: dict[str, Row] = {}
-    for image in images:
-        if len(held) < wanted and all(left[attribute] > 1 for attribute in image.attributes):
-            left.subtract(image.attributes)
-            held[image.file_digest] = image
-    if not held:
-        raise CarveError("There are too few training images to hold any out. Add more, or name a --val set.")
+def _hold_out(shuffled: Rows, pictures: Pictures) -> tuple[Rows, Rows]:
+    """Takes whole pictures, with all their rows, and never the last training image of an attribute."""
+    images, groups = _merged(shuffled, pictures)
+    left, held = images.labels.yes.sum(axis=0), np.zeros(len(images.files), bool)
+    wanted = still_wanted = max(1, round(HELD_OUT_SHARE * len(held)))
+    for row, attributes in enumerate(images.labels.yes):
+        if still_wanted and (left[attributes] > 1).all():
+            left -= attributes
+            held[row], still_wanted = True, still_wanted - 1
+    if not images.labels.yes[held].any():
+        raise CarveError("There are too few labelled images to hold any out. Add more, or name a --val set.")
     log.info(
-        "No --val was given, so %d of the %d training images are held out as val.", len(held), len(images)
+        "No --val was given, so %d of the %d training images are held out as val.",
+        wanted - still_wanted,
+        len(held),
     )
-    return [row for row in shuffled if row.file_digest not in held], list(held.values())
+    return shuffled[~held[groups]], images[held]

@@ -7,19 +7,20 @@ Caffe pairs them by position and checks nothing. So each LMDB key records what i
 The zero-padded row comes first because LMDB is read in bytewise key order.
 """
 
-import hashlib
 import mmap
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from weakref import WeakValueDictionary
 
 import lmdb
 import numpy as np
+from google.protobuf.message import DecodeError
 
-from carving.arrays import Floats, Labels, Pixels
+from carving.arrays import Floats, Mask, Pixels
 from carving.errors import CarveError
-from carving.files import read_arrays, write_arrays
+from carving.files import read_arrays, short_digest, write_arrays
 from carving.formats.blobs import decode_datum, encode_datum
 
 LABEL_DATASET = "label"
@@ -30,10 +31,10 @@ _open_stores: WeakValueDictionary[tuple[int, int], lmdb.Environment] = WeakValue
 
 
 def picture_digest(image: Pixels) -> str:
-    return hashlib.sha256(image.tobytes()).hexdigest()[:24]
+    return short_digest(image.tobytes())
 
 
-def label_checksum(row: Labels) -> str:
+def label_checksum(row: Mask) -> str:
     return f"{zlib.crc32(row.tobytes()):08x}"
 
 
@@ -50,7 +51,7 @@ class ImageWriter:
         self._pending: list[tuple[bytes, bytes]] = []
         self._rows = 0
 
-    def add(self, image: Pixels | Floats, digest: str, labels: Labels) -> None:
+    def add(self, image: Pixels | Floats, digest: str, labels: Mask) -> None:
         key = f"{self._rows:08d}_{digest}_{label_checksum(labels)}"
         self._pending.append((key.encode(), encode_datum(image)))
         self._rows += 1
@@ -108,12 +109,21 @@ class ImageStore:
                 bytes(key).decode(errors="replace") for key in transaction.cursor().iternext(values=False)
             ]
 
+    def verify_pixels(self) -> None:
+        """Against the digests in their keys."""
+        with suppress(lmdb.Error, DecodeError, ValueError, IndexError):
+            if list(map(picture_digest, self)) == self.digests():
+                return
+        raise CarveError(
+            f"{self.path} is damaged. Restore it from a copy, or run `carve prep` into a new folder."
+        )
+
     def digests(self) -> list[str]:
         """Each row's `picture_digest`."""
         return [key.split("_")[1] for key in self.keys()]
 
 
-def write_labels(path: Path, values: Floats | Labels, dataset: str = LABEL_DATASET) -> None:
+def write_labels(path: Path, values: Floats | Mask, dataset: str = LABEL_DATASET) -> None:
     """`dataset` is the top of the layer that reads them."""
     write_arrays(path, **{dataset: values.astype(np.float32)})
 
@@ -122,7 +132,7 @@ def read_labels(path: Path, dataset: str = LABEL_DATASET) -> Floats:
     return read_arrays(path, dataset)[dataset]
 
 
-def find_mispairing(keys: list[str], labels: Labels) -> str | None:
+def find_mispairing(keys: list[str], labels: Mask) -> str | None:
     """Why these images and labels do not belong together, row for row; None if they do."""
     if len(keys) != len(labels):
         return f"there are {len(keys)} images and {len(labels)} label rows"

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,6 +12,7 @@ from carving.arrays import HOST, Floats, Pixels, Workspace
 from carving.errors import CarveError
 from carving.formats.caffe_pb2 import NetParameter, SolverParameter
 from carving.formats.caffemodel import Shapes
+from carving.formats.deploy import with_stored_statistics
 from carving.formats.snapshots import Snapshot
 from carving.formats.weights import LUMA
 
@@ -77,11 +78,14 @@ def centre_crop(image: np.ndarray, height: int, width: int) -> np.ndarray:
 class Engine(ABC):
     description: str  # such as "Caffe 1.0.0 on the CPU"
     workspace: Workspace = HOST  # for the arithmetic between stages
-    takes_own_losses = False
 
     @abstractmethod
     def parameter_shapes(self, net: NetParameter) -> Shapes:
         """For each layer of a deploy net that has parameters."""
+
+    @abstractmethod
+    def blob_shapes(self, net: NetParameter) -> dict[str, tuple[int, ...]]:
+        """For each blob of a deploy net."""
 
     @abstractmethod
     def train(self, stage: Stage, on_step: Callable[[float], None]) -> Callable[[], None]:
@@ -97,6 +101,7 @@ class Engine(ABC):
 
     def outputs(self, model: Model, images: Iterable[Pixels], blobs: Sequence[str]) -> Iterator[Floats]:
         """`forward`, for a net that may take grey images, and whose weights may have diverged."""
+        model = replace(model, net=with_stored_statistics(model.net))
         if model.input_shape[1] == 1:
             images = (np.rint(np.tensordot(LUMA, image, 1))[None].astype(np.uint8) for image in images)
         for batch in self.forward(model, images, blobs):

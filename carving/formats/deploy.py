@@ -9,8 +9,8 @@ from carving.arrays import Floats
 from carving.errors import CarveError
 from carving.formats.blobs import read_mean
 from carving.formats.caffe_pb2 import TEST, NetParameter
-from carving.formats.graph import layers_in_phase
-from carving.formats.prototxt import read_net
+from carving.formats.graph import RESCALINGS, layers_in_phase
+from carving.formats.prototxt import copy_of, read_net
 
 
 def read_deploy(path: Path) -> NetParameter:
@@ -29,6 +29,26 @@ def read_deploy(path: Path) -> NetParameter:
             f"{path} has the input shape {shape}. It must be batch, 1 or 3 channels, height, width."
         )
     return NetParameter(name=net.name, state=net.state, layer=layers)
+
+
+def with_stored_statistics(net: NetParameter) -> NetParameter:
+    """On a batch's own statistics, an image's scores would depend on the images that come with it."""
+    net = copy_of(net)
+    for layer in net.layer:
+        if layer.type == "BatchNorm" and layer.batch_norm_param.HasField("use_global_stats"):
+            layer.batch_norm_param.use_global_stats = True
+    return net
+
+
+def need_mean(mean: str | None, deploy: Path) -> None:
+    """A deploy file does not say what was subtracted in training, unless the net does that itself."""
+    if not mean and not any(
+        layer.type in (*RESCALINGS, "MVN", "Power") for layer in read_deploy(deploy).layer[1:2]
+    ):
+        raise CarveError(
+            f"{deploy} does not say what was subtracted from the pixels in training. Name the model's mean "
+            "with --mean, as a file or as 104,117,123. If nothing was, pass --mean 0."
+        )
 
 
 def released_mean(source: str | None, channels: int) -> Floats:

@@ -1,6 +1,6 @@
 """Questions about how a net's layers are connected."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from carving.formats.caffe_pb2 import LayerParameter, NetParameter, NetState, NetStateRule, Phase
 from carving.formats.prototxt import copy_of
@@ -66,3 +66,20 @@ def output_blobs(layers: Sequence[LayerParameter]) -> list[str]:
     for layer in layers:
         unread = [blob for blob in unread if blob not in layer.bottom] + list(layer.top)
     return unread
+
+
+def leading_to(blobs: Iterable[str], layers: Sequence[LayerParameter]) -> list[LayerParameter]:
+    """The layers that these blobs depend on."""
+    needed, kept = set(blobs), []
+    for layer in reversed(layers):
+        if not needed.isdisjoint(layer.top):
+            needed.update(layer.bottom)
+            kept.append(layer)
+    return kept[::-1]
+
+
+def after_head(layers: Sequence[LayerParameter], loss: LayerParameter) -> list[LayerParameter]:
+    """The layers between a loss and the last layer with weights above it."""
+    above = leading_to(loss.bottom[:1], layers[: layers.index(loss)])
+    head = head_of(above, loss.bottom[0])
+    return above[above.index(head) + 1 :] if head else []

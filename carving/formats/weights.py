@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from carving.errors import CarveError, indented
+from carving.errors import CarveError, indented, some_of
 from carving.formats.caffemodel import Shapes, Weights, fits, read_caffemodel
 
 log = logging.getLogger(__name__)
@@ -25,14 +25,14 @@ class Match:
 
     def announce(self) -> None:
         groups = {"loaded": list(self.loaded), "new": self.new, "unused": self.unused}
-        lines = [f"{kind}: {', '.join(names) or 'none'}" for kind, names in groups.items()]
+        lines = [f"{kind}: {some_of(names, 30) or 'none'}" for kind, names in groups.items()]
         log.info("Layers from %s\n%s", self.path, indented([*lines, *self.replaced]))
 
 
-def match_weights(path: Path, shapes: Shapes) -> Match:
-    """Every layer in `shapes` must be filled from the file."""
+def match_weights(path: Path, shapes: Shapes, copy: Path | None = None) -> Match:
+    """Every layer in `shapes` must be filled from the file, which is read from its `copy` if it has one."""
     advice = "Use the prototxt that belongs to these weights, or check that the file is complete."
-    return _match(path, read_caffemodel(path), shapes, (), advice)
+    return _match(path, read_caffemodel(copy or path), shapes, (), advice)
 
 
 def match_for_training(path: Path, shapes: Shapes, may_be_new: Collection[str]) -> Match:
@@ -75,9 +75,8 @@ def _match(path: Path, stored: Weights, shapes: Shapes, may_be_new: Collection[s
     unused = [name for name in stored if name not in shapes]
     if faults:
         raise CarveError(
-            f"{path} does not fill these layers:\n{indented(faults)}\n"
-            f"Layers are matched by name; the file's unused ones are: {', '.join(unused) or 'none'}. "
-            + advice
+            f"{path} does not fill these layers:\n{indented(faults[:12])}\n"
+            f"Layers are matched by name; the file's unused ones are: {some_of(unused) or 'none'}. " + advice
         )
     return Match(path, loaded, new, replaced, unused)
 

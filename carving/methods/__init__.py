@@ -5,9 +5,16 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
-from carving.arrays import HOST, Floats, Labels, Workspace
+from carving.arrays import HOST, Floats, Workspace
+from carving.labels import Labels
 from carving.methods import algorithm1, cross_carving
-from carving.methods.targets import class_indices, hard_targets, smoothed_targets, soft_targets
+from carving.methods.targets import (
+    class_indices,
+    hard_targets,
+    smoothed_targets,
+    soft_targets,
+    three_valued_targets,
+)
 from carving.methods.teacher import Teacher, View
 
 
@@ -21,7 +28,7 @@ class Loss:
     def entries(self, logits: Any, targets: Any, progress: float) -> Any:
         assert self.function
         losses = import_module("carving.methods.losses")  # only now, since it needs PyTorch
-        return getattr(losses, self.function)(logits, targets > 0.5, progress)
+        return losses.costs(getattr(losses, self.function), logits, targets, progress)
 
 
 SIGMOID = Loss("SigmoidCrossEntropyLoss", "Sigmoid", soft_targets)
@@ -39,7 +46,7 @@ class Evidence:
     workspace: Workspace = HOST
 
     def teacher(self) -> Teacher:
-        return Teacher([lambda rows: self.responses[rows], *self.second_opinion()], self.given)
+        return Teacher([lambda rows: self.responses[rows], *self.second_opinion()], self.given.yes)
 
 
 @dataclass(frozen=True)
@@ -56,7 +63,7 @@ def _by_algorithm_1(rule: Callable[[Floats, Labels, float, Workspace], Floats]) 
 
 def _torch_only(function: str, layer_type: str) -> Method:
     """The layer type is its own, so that stock Caffe refuses the net and does not train on another loss."""
-    return Method(Loss(layer_type, SIGMOID.score_type, hard_targets, function))
+    return Method(Loss(layer_type, SIGMOID.score_type, three_valued_targets, function))
 
 
 METHODS = {

@@ -10,12 +10,14 @@
     p[r, m]    the mean of z[r, m, f] over f                                     (rows, attributes)
 
 The paper does not say what v / h is when h is not positive, or when no row is labelled m. Both give 0.05.
+It has no known noes either. Here they get p = 0.
 """
 
 import numpy as np
 
-from carving.arrays import HOST, Floats, Labels, Workspace
-from carving.methods.targets import PRESENT, UNKNOWN
+from carving.arrays import HOST, Floats, Workspace
+from carving.labels import Labels
+from carving.methods.targets import NOT_GIVEN, with_known
 
 GAMMA = 0.7
 
@@ -27,24 +29,23 @@ def pseudo_labels(responses: Floats, given: Labels, gamma: float, workspace: Wor
     block_rows = max(1, workspace.block_elements // maps)
     blocks = [slice(start, start + block_rows) for start in range(0, len(responses), block_rows)]
 
-    totals = sum(put(given[block].T.astype(np.float32)) @ put(responses[block]) for block in blocks)
-    h = get(totals) / np.maximum(given.sum(axis=0), 1)[:, None]
+    totals = sum(put(given.yes[block].T.astype(np.float32)) @ put(responses[block]) for block in blocks)
+    h = get(totals) / np.maximum(given.yes.sum(axis=0), 1)[:, None]
     lower = put(np.where(h > 0, gamma * h, np.inf))  # no response reaches an infinite bound
     upper, inverse = put(h), put(np.divide(1, h, out=np.zeros_like(h), where=h > 0))
 
-    p = np.empty(given.shape, np.float32)
+    p = np.empty(given.cells.shape, np.float32)
     for block in blocks:
         v = put(responses[block])
         for m in range(len(h)):
             within = (lower[m] <= v) & (v <= upper[m])  # (block rows, maps)
-            p[block, m] = get((v * within) @ inverse[m] + UNKNOWN * (maps - within.sum(1))) / maps
-    p[given] = PRESENT
-    return p
+            p[block, m] = get((v * within) @ inverse[m] + NOT_GIVEN * (maps - within.sum(1))) / maps
+    return with_known(p, given)
 
 
 def flattened(responses: Floats, given: Labels, gamma: float, workspace: Workspace = HOST) -> Floats:
     """The control: every unknown label at the mean of Algorithm 1's, so only their level is kept."""
     p = pseudo_labels(responses, given, gamma, workspace)
-    if not given.all():
-        p[~given] = p[~given].mean(dtype=np.float64)
+    if (unknown := given.unknown).any():
+        p[unknown] = p[unknown].mean(dtype=np.float64)
     return p

@@ -4,7 +4,7 @@
     c[r, m]    the chance of m among the rows that share r's given label
     e[r, m]    q^0.8 c^0.2 / sqrt(the row's largest q), over its mean at the given labels
 
-    p[r, m]  = 0.95 if row r is labelled m, and otherwise a rising function of e[r, m]
+    p[r, m]  = 0.95 for a yes, 0 for a no, and otherwise a rising function of e[r, m]
 
 An image with K attributes is given each only once in K times. The two divisions undo that squeeze, for the
 row and for the data set, so e is near 1 for a true attribute and near 0 for others.
@@ -13,8 +13,9 @@ row and for the data set, so e is near 1 for a true attribute and near 0 for oth
 import numpy as np
 from scipy.special import expit
 
-from carving.arrays import Floats, Labels
-from carving.methods.targets import PRESENT
+from carving.arrays import Floats
+from carving.labels import Labels
+from carving.methods.targets import PRESENT, with_known
 from carving.methods.teacher import Teacher
 
 CO_OCCURRENCE_WEIGHT = 0.2
@@ -23,16 +24,18 @@ MIDPOINT, STEEPNESS = 0.7, 5
 
 
 def pseudo_labels(teacher: Teacher, given: Labels) -> Floats:
-    q = np.maximum(teacher.left_out(given), LEAST_SHARE / given.shape[1])
-    labels = given / np.maximum(given.sum(axis=1, keepdims=True), 1).astype(np.float32)
+    yes = given.yes
+    q = np.maximum(teacher.left_out(yes), LEAST_SHARE / yes.shape[1])
+    labels = yes / np.maximum(yes.sum(axis=1, keepdims=True), 1).astype(np.float32)
     pairs = labels.T @ q  # (attributes, attributes)
     pairs += pairs.T
     c = labels @ (pairs / np.maximum(pairs.sum(axis=1, keepdims=True), 1e-12))
+    c[~yes.any(axis=1)] = labels.mean(axis=0)
     e = q ** (1 - CO_OCCURRENCE_WEIGHT) * c**CO_OCCURRENCE_WEIGHT / np.sqrt(q.max(axis=1, keepdims=True))
-    e /= e[given].mean()
+    e /= e[yes].mean()
     floor = expit(-STEEPNESS * MIDPOINT)  # so that no evidence means 0
     p = PRESENT * (expit(STEEPNESS * (e - MIDPOINT)) - floor) / (1 - floor)
-    return np.where(given, PRESENT, p).astype(np.float32)
+    return with_known(p, given)
 
 
 def likelihoods(teacher: Teacher, given: Labels) -> Floats:

@@ -1,12 +1,13 @@
 """The field's losses for one known positive per image, where Caffe has no layer for them.
 
-All have one signature: logits s and the observed positives, both (batch, L), and the share of the run that is
-done -> each entry's cost, (batch, L). Every entry that is not observed is unknown.
+All have one signature: logits s, where the label is a yes and where it is unknown, each (batch, L), and the
+share of the run that is done -> each entry's cost, (batch, L). `costs` gives a known no the cost N.
 
     p = sigmoid(s)      P = -log p      N = -log(1 - p)
 """
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -18,18 +19,26 @@ EM_BALANCE = 4.0
 LARGE_LOSS_EPOCHS = 10  # the published deltas are per epoch of a run this long
 
 
+Formula = Callable[[Tensor, Tensor, Tensor, float], Tensor]
+
+
+def costs(formula: Formula, s: Tensor, targets: Tensor, progress: float) -> Tensor:
+    """`targets` are 1 for yes, -1 for no and 0 for unknown."""
+    return torch.where(targets < 0, -logsigmoid(-s), formula(s, targets > 0, targets == 0, progress))
+
+
 def _terms(s: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """p, P and N."""
     return s.sigmoid(), -logsigmoid(s), -logsigmoid(-s)
 
 
-def wan(s: Tensor, observed: Tensor, progress: float) -> Tensor:
+def wan(s: Tensor, observed: Tensor, unknown: Tensor, progress: float) -> Tensor:
     """Weak assume-negative (Cole et al., CVPR 2021): an unknown costs N / (L - 1)."""
     _, positive, negative = _terms(s)
     return torch.where(observed, positive, negative / (s.shape[1] - 1))
 
 
-def em(s: Tensor, observed: Tensor, progress: float) -> Tensor:
+def em(s: Tensor, observed: Tensor, unknown: Tensor, progress: float) -> Tensor:
     """Entropy maximisation (Zhou et al., ECCV 2022): an unknown costs -alpha (p P + (1 - p) N).
 
     One observed entry pushes against L - 1 unknown ones, so alpha = 4 / (L - 1) keeps their balance at any L.
@@ -40,36 +49,36 @@ def em(s: Tensor, observed: Tensor, progress: float) -> Tensor:
     return torch.where(observed, positive, -alpha * (p * positive + (1 - p) * negative))
 
 
-def ll_r(s: Tensor, observed: Tensor, progress: float) -> Tensor:
+def ll_r(s: Tensor, observed: Tensor, unknown: Tensor, progress: float) -> Tensor:
     """Large-loss rejection (Kim et al., CVPR 2022): the batch's dearest unknowns cost nothing."""
     _, positive, negative = _terms(s)
-    return torch.where(observed, positive, negative * ~_dearest(s, observed, progress, delta=0.005))
+    return torch.where(observed, positive, negative * ~_dearest(s, unknown, progress, delta=0.005))
 
 
-def ll_ct(s: Tensor, observed: Tensor, progress: float) -> Tensor:
+def ll_ct(s: Tensor, observed: Tensor, unknown: Tensor, progress: float) -> Tensor:
     """Large-loss correction, temporary (the same paper): they count as positive for this step."""
     _, positive, negative = _terms(s)
-    return torch.where(observed | _dearest(s, observed, progress, delta=0.002), positive, negative)
+    return torch.where(observed | _dearest(s, unknown, progress, delta=0.002), positive, negative)
 
 
-def _dearest(s: Tensor, observed: Tensor, progress: float, delta: float) -> Tensor:
+def _dearest(s: Tensor, unknown: Tensor, progress: float, delta: float) -> Tensor:
     """The K = ceil(batch L epochs_done delta) unknowns with the largest N, for a diluted delta."""
     epochs_done = min(math.floor(progress * LARGE_LOSS_EPOCHS), LARGE_LOSS_EPOCHS - 1)
     count = math.ceil(s.numel() * epochs_done * delta * dilution(s.shape[1]))
-    unknown_logits = s.detach().masked_fill(observed, -math.inf).flatten()  # N grows with s
+    unknown_logits = s.detach().masked_fill(~unknown, -math.inf).flatten()  # N grows with s
     picked = torch.zeros_like(unknown_logits, dtype=torch.bool)
     picked[unknown_logits.topk(count).indices] = True
-    return picked.view_as(s) & ~observed
+    return picked.view_as(s) & unknown
 
 
-def hill(s: Tensor, observed: Tensor, progress: float) -> Tensor:
+def hill(s: Tensor, observed: Tensor, unknown: Tensor, progress: float) -> Tensor:
     """Hill (Zhang et al., 2021): an unknown costs (1.5 - p) p^2, a positive a focal loss with margin 1."""
     p = s.sigmoid()
     p_margin, positive, _ = _terms(s - 1)
     return torch.where(observed, (1 - p_margin) ** 2 * positive, (1.5 - p) * p**2)
 
 
-def gr(s: Tensor, observed: Tensor, progress: float) -> Tensor:
+def gr(s: Tensor, observed: Tensor, unknown: Tensor, progress: float) -> Tensor:
     """Generalised robust loss (Chen et al., IJCAI 2024), with q2 = 0.01 and q3 = 1. An unknown costs
 
     v (k (1 - p^q2) / q2 + (1 - k) p)      k = sigmoid(w p + b)      v = exp(-(p - mu)^2 / (2 sigma^2))

@@ -14,7 +14,7 @@ from functools import lru_cache
 import numpy as np
 import scipy.linalg
 
-from carving.arrays import Floats, Labels
+from carving.arrays import Floats, Mask
 
 LANDMARKS = 2048
 RIDGES = (0.25, 0.5, 1, 2, 4, 8)
@@ -27,7 +27,7 @@ View = Callable[[range], Floats]  # some rows -> their features
 class Teacher:
     """The first view is the net's. Any others are a second opinion, which counts only if it helps."""
 
-    def __init__(self, views: Sequence[View], given: Labels) -> None:
+    def __init__(self, views: Sequence[View], given: Mask) -> None:
         # Training rows are shuffled, so the first block is a fair sample.
         self._blocks = [
             range(len(given))[start : start + LANDMARKS] for start in range(0, len(given), LANDMARKS)
@@ -38,7 +38,7 @@ class Teacher:
         self._choice = _choose([kernel.among_landmarks() for kernel in self._kernels], targets)
         self._embedded = lru_cache(maxsize=1)(self._embed)
 
-    def left_out(self, targets: Floats | Labels) -> Floats:
+    def left_out(self, targets: Floats | Mask) -> Floats:
         """(rows, attributes): each row's targets, as all the other rows predict them."""
         mean = targets.mean(axis=0).astype(np.float32)
         centred = (targets - mean).astype(np.float32)

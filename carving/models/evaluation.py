@@ -1,23 +1,45 @@
-"""Scoring a tagger on one split of a data folder."""
+"""Scoring a tagger on held-out images, and setting its thresholds from them."""
 
 import logging
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import compress
+from pathlib import Path
 
 import numpy as np
 
-from carving.data.examples import name_key
+from carving.arrays import Floats, Pixels
 from carving.data.folder import DataFolder
-from carving.errors import CarveError
+from carving.data.images import Unreadable
+from carving.data.pictures import Pictures
+from carving.data.sources import read_complete
+from carving.data.tables.reading import Reading
+from carving.errors import CarveError, counted, some_of
+from carving.labels import Labels, columns_of
+from carving.methods.thresholds import labelled_thresholds
 from carving.metrics import Scores, score
 from carving.models.tagger import Tagger
 
 log = logging.getLogger(__name__)
+
+Seen = Mapping[str, Pictures]  # by split: the pictures of the data that a model was trained on
 
 
 @dataclass(frozen=True)
 class Evaluation(Scores):
     split: str
     epoch: int | None  # of a run's snapshot
+    trained_on: int  # images that are left out for that reason
+
+
+@dataclass(frozen=True)
+class Judged:
+    """A split's rows, with a tagger's scores for the data's attributes."""
+
+    labels: Labels  # unknown in the rows that were trained on
+    scores: Floats
+    metrics: Scores
+    trained_on: int
 
 
 def split_to_score(data: DataFolder, chosen: str | None) -> str:
@@ -31,35 +53,67 @@ def split_to_score(data: DataFolder, chosen: str | None) -> str:
     return "val"
 
 
-def evaluate_frequencies(data: DataFolder, split_name: str) -> Scores:
+def labels_to_judge(data: DataFolder, split: str) -> Labels:
+    """In train and val, a row of yeses alone could not be wrong, so there they are taken to be all."""
+    labels = data.stored(split).labels
+    if split == "test":
+        return labels
+    return Labels.of(labels.names, labels.yes, labels.no | ~labels.no.any(axis=1, keepdims=True))
+
+
+def evaluate_frequencies(data: DataFolder, split: str, truth: Labels | None = None) -> Scores:
     """The baseline that never looks at an image: each attribute scores its share of the training labels."""
-    truth = data.split(split_name).labels
-    frequencies = np.broadcast_to(data.split("train").labels.mean(axis=0), truth.shape)
-    return score(frequencies, truth, data.record.attributes)
+    truth = truth or labels_to_judge(data, split)
+    return score(np.broadcast_to(data.stored("train").labels.yes.mean(axis=0), truth.cells.shape), truth)
 
 
-def evaluate(tagger: Tagger, data: DataFolder, split_name: str) -> Scores:
-    """Attributes are matched by name. Those that the data set does not label are left out of the ranking."""
-    size = data.record.size
-    if (size, size) != tagger.image_size:
-        command, _ = data.command_for_size(tagger.image_size[0])
+def judge(tagger: Tagger, data: DataFolder, split: str, seen: Seen) -> Judged:
+    """Attributes are matched by name. Those that the data does not have are left out of the ranking."""
+    columns = columns_of(data.record.attributes, tagger.attributes)
+    if unknown := list(compress(data.record.attributes, columns < 0)):
         raise CarveError(
-            f"{data.path} holds {size}-pixel images, but this model takes {tagger.image_size[0]}. "
-            f"Prepare them again:\n  {command}"
+            f"{data.path} has attributes that this model does not: {some_of(unknown)}. "
+            f"Prepare it with only the model's: {some_of(tagger.attributes)}."
         )
-    column = {name_key(name): index for index, name in enumerate(tagger.attributes)}
-    if unknown := [name for name in data.record.attributes if name_key(name) not in column]:
-        raise CarveError(
-            f"{data.path} has attributes that this model does not: {', '.join(unknown)}. "
-            f"Prepare it with only the model's: {', '.join(tagger.attributes)}."
-        )
-    split = data.split(split_name)
-    scores = tagger.scores(split.images, len(split.labels))
-    columns = [column[name_key(name)] for name in data.record.attributes]
+    labels = labels_to_judge(data, split)
+    trained = np.zeros(len(labels), bool)
+    if "train" in seen and split != "train":
+        trained = data.pictures(split)[split].find_in(seen["train"], not data.record.keeps_near_copies) >= 0
+    if trained.all():
+        raise CarveError(f"The model was trained on every {split} image of {data.path}. Score it on others.")
+    if trained.any():
+        log.info("Left out, for having been trained on: %s.", counted(int(trained.sum()), f"{split} image"))
+        labels = Labels(labels.names, labels.cells * ~trained[:, None])
+    scores = tagger.scores(_as_predict_sees_them(tagger, data, split), len(labels))
     decisions = tagger.decide(scores)
-    return score(
-        scores[:, columns],
-        split.labels,
-        data.record.attributes,
-        None if decisions is None else decisions[:, columns],
+    metrics = score(scores[:, columns], labels, None if decisions is None else decisions[:, columns])
+    return Judged(labels, scores[:, columns], metrics, int(trained.sum()))
+
+
+def _as_predict_sees_them(tagger: Tagger, data: DataFolder, split: str) -> Iterable[Pixels]:
+    """The stored pixels if they are the ones that the tagger would load, and else the files."""
+    images = data.stored(split).images
+    if tagger.image_size == (data.record.size,) * 2 and not tagger.keeps_aspect:
+        return images
+    files = data.checked_sources(split, range(len(images)), needed=True)
+    return (image for _, image in Unreadable().read(tagger.load, files, "Reading images"))
+
+
+def tuned_thresholds(tagger: Tagger, source: Path, reading: Reading, seen: Seen) -> tuple[list[float], int]:
+    """From fully labelled images. Also returns how many of them count."""
+    found, pictures, unreadable = read_complete(source, tagger.attributes, tagger.image_size[0], reading)
+    unreadable.refuse()
+    usable = np.ones(len(found), bool)
+    for split, harm in (("train", "whose scores are memorised"), ("test", "which must steer nothing")):
+        if split in seen and (copies := pictures.find_in(seen[split]) >= 0).any():
+            usable &= ~copies
+            said = f"{source} has {counted(int(copies.sum()), f'{split} image')}, {harm}"
+            if not usable.any():
+                raise CarveError(f"{said}, and no others. Use val images, or new ones.")
+            log.info("%s. They are left out.", said)
+    found = found.take(np.flatnonzero(usable))
+    if not found.labels.yes.any():
+        raise CarveError(f"{source} has no labels. Give each image all the attributes that it has.")
+    return labelled_thresholds(tagger.scores(map(tagger.load, found.images), len(found)), found.labels), len(
+        found
     )

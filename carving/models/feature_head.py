@@ -10,7 +10,6 @@ import numpy as np
 from carving.arrays import Floats, Pixels
 from carving.backbones.base import Backbone
 from carving.backbones.features import stored_features
-from carving.data.images import load_centre_square
 from carving.data.stores import ImageStore, read_labels, write_labels
 from carving.models.tagger import Tagger
 
@@ -55,10 +54,7 @@ class FeatureTagger(Tagger):
     attributes: list[str]
     image_size: tuple[int, int]
     thresholds: Sequence[float] | None = None
-    keeps_aspect: bool = False  # an image is cut to its centre square, and not squashed
-
-    def load(self, path: Path) -> Pixels:
-        return load_centre_square(path, self.image_size[0]) if self.keeps_aspect else super().load(path)
+    keeps_aspect: bool = False
 
     def score_batches(self, images: Iterable[Pixels]) -> Iterator[Floats]:
         if isinstance(images, ImageStore):

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from carving.arrays import Floats, Labels, Pixels
-from carving.data.images import UnreadableImageError, load_image, read_in_parallel
+from carving.arrays import Floats, Mask, Pixels
+from carving.data.images import UnreadableImageError, load_centre_square, load_image, read_in_parallel
 from carving.engines.base import Engine, Model
 from carving.methods.thresholds import decide
-from carving.progress import progress_bar
+from carving.progress import Progress
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Predictions:
     images: list[Path]  # those that could be read
     attributes: list[str]
     scores: Floats  # (images, attributes)
-    decisions: Labels | None  # the same shape; a released model has none
+    decisions: Mask | None  # the same shape; a released model has none
     unreadable: list[UnreadableImageError]
 
     def tags(self, fallback: int = 5) -> dict[Path, dict[str, float]]:
@@ -31,7 +31,7 @@ class Predictions:
             tags[image] = {self.attributes[column]: float(scores[column]) for column in said}
         return tags
 
-    def table(self, values: Floats | Labels) -> Iterator[Sequence[object]]:
+    def table(self, values: Floats | Mask) -> Iterator[Sequence[object]]:
         """Of the scores or the decisions. Paths are absolute: in a table, others start at the table."""
         yield ("image", *self.attributes)
         for image, row in zip(self.images, values, strict=True):
@@ -42,18 +42,23 @@ class Tagger(ABC):
     attributes: list[str]
     image_size: tuple[int, int]  # (height, width) that images are resized to, before any crop
     thresholds: Sequence[float] | None = None
+    keeps_aspect = False  # an image is cut to its centre square, and not squashed
 
     @abstractmethod
     def score_batches(self, images: Iterable[Pixels]) -> Iterator[Floats]:
         """For each batch (images, attributes), between 0 and 1."""
 
-    def decide(self, scores: Floats) -> Labels | None:
+    def decide(self, scores: Floats) -> Mask | None:
         """Yes or no for each of the scores (images, attributes); None from a model without thresholds."""
         return None if self.thresholds is None else decide(scores, self.thresholds)
 
     def load(self, path: Path) -> Pixels:
         """An image file as the model saw its training images."""
-        return load_image(path, *self.image_size)
+        return (
+            load_centre_square(path, self.image_size[0])
+            if self.keeps_aspect
+            else load_image(path, *self.image_size)
+        )
 
     def scores(self, images: Iterable[Pixels], count: int) -> Floats:
         return gather(self.score_batches(images), count, "Scoring")
@@ -83,9 +88,11 @@ class CaffeTagger(Tagger):
     attributes: list[str]
     image_size: tuple[int, int]
     thresholds: Sequence[float] | None = None
+    keep_alive: object = None  # what holds the weights on the disk
 
     def score_batches(self, images: Iterable[Pixels]) -> Iterator[Floats]:
-        return self.engine.outputs(self.model, images, [self.score_blob])
+        batches = self.engine.outputs(self.model, images, [self.score_blob])
+        return (batch[:, : len(self.attributes)] for batch in batches)  # a softmax may also score "none"
 
     def responses(self, images: Iterable[Pixels], count: int, blobs: Sequence[str]) -> Floats:
         """(images, maps): each image's mean response in every feature map of the named blobs."""
@@ -96,7 +103,7 @@ def gather(batches: Iterable[Floats], at_most: int, description: str) -> Floats:
     """Stacks batches as they come, with a progress bar and without a second copy."""
     rows = np.empty((0, 0), np.float32)
     filled = 0
-    with progress_bar(description, at_most) as bar:
+    with Progress(description, at_most) as bar:
         for batch in batches:
             if not filled:
                 rows = np.empty((at_most, batch.shape[1]), np.float32)

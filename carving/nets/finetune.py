@@ -1,14 +1,13 @@
 """A released deploy file -> a net folder that fine-tunes it as DEEP-CARVING fine-tunes Places205."""
 
 import hashlib
-from collections.abc import Sequence
 from pathlib import Path
 
 from carving.data.folder import MEAN
 from carving.errors import CarveError
 from carving.formats.caffe_pb2 import LayerParameter, NetParameter, TransformationParameter
 from carving.formats.deploy import read_deploy, released_mean
-from carving.formats.graph import ACTIVATIONS, head_of, output_blobs
+from carving.formats.graph import ACTIVATIONS, head_of, leading_to, output_blobs
 from carving.methods import SIGMOID, SOFTMAX
 from carving.nets.folder import SCHEDULE, SOLVER, TRAIN_VAL
 from carving.nets.writer import data_layers, loss_layer, readable_net, renew_head, write_net_folder
@@ -77,7 +76,7 @@ def _trainable(layers: list[LayerParameter], deploy: Path) -> list[LayerParamete
     """The layers from after the input to a new head, and a loss."""
     outputs = output_blobs(layers)
     scores = [top for layer in layers if layer.type in SCORE_TYPES for top in layer.top if top in outputs]
-    layers = _leading_to((scores or outputs)[-1], layers)
+    layers = leading_to((scores or outputs)[-1:], layers)
     if scores:
         layers.pop()
     elif layers[-1].type in FEATURE_TYPES:
@@ -94,12 +93,3 @@ def _trainable(layers: list[LayerParameter], deploy: Path) -> list[LayerParamete
         if layer.type == "BatchNorm":  # statistics follow the batches whatever the rate
             layer.batch_norm_param.use_global_stats = True
     return [*layers[1:], loss_layer(SOFTMAX.layer_type, layers[-1].top[0])]
-
-
-def _leading_to(blob: str, layers: Sequence[LayerParameter]) -> list[LayerParameter]:
-    needed, kept = {blob}, []
-    for layer in reversed(layers):
-        if not needed.isdisjoint(layer.top):
-            needed.update(layer.bottom)
-            kept.append(layer)
-    return kept[::-1]

@@ -47,7 +47,7 @@ def shipped_nets() -> dict[str, Path]:
 
 class NetFolder:
     def __init__(self, name_or_folder: str) -> None:
-        names_backbone = is_backbone(name_or_folder) and not Path(name_or_folder, TRAIN_VAL).is_file()
+        names_backbone = is_backbone(name_or_folder)
         self.path = shipped_nets()[HEAD_NET] if names_backbone else _locate(name_or_folder)
         self.wiring = Wiring(read_net(self.path / TRAIN_VAL), self.path / TRAIN_VAL)
         self.solver = read_solver(self.path / SOLVER)
@@ -72,7 +72,7 @@ class NetFolder:
 def _locate(name_or_folder: str) -> Path:
     path = Path(name_or_folder)
     shipped = shipped_nets()
-    if name_or_folder in shipped and not (path / TRAIN_VAL).is_file():
+    if name_or_folder in shipped:  # a folder of that name is ./NAME
         return shipped[name_or_folder]
     if not path.is_dir():
         raise CarveError(

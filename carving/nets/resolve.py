@@ -1,11 +1,13 @@
-"""Fills in the user's net: the paths, the number of outputs and the loss. Nothing else changes."""
+"""Fills in the user's net: the paths, the number of outputs and the loss."""
 
 from pathlib import Path
 
 from carving.data.folder import IMAGES, MEAN
 from carving.formats.caffe_pb2 import TEST, TRAIN, DataParameter, LayerParameter, NetParameter
+from carving.formats.graph import after_head, layers_in_phase
 from carving.formats.prototxt import copy_of
 from carving.methods import SOFTMAX, Loss
+from carving.methods.targets import NO_CLASS
 from carving.nets.wiring import PHASES, Wiring
 
 SPLIT_OF_PHASE = {TRAIN: "train", TEST: "val"}
@@ -30,14 +32,34 @@ def resolve_net(template: Wiring, loss: Loss, outputs: int, data: Path) -> NetPa
         labels.hdf5_data_param.batch_size = wiring.batch_size(phase)
         for layer in wiring.losses[phase]:
             layer.type = loss.layer_type
+            layer.loss_param.ClearField("ignore_label")
+            if loss is SOFTMAX:
+                layer.loss_param.ignore_label = NO_CLASS
+            elif not layer.loss_param.ListFields():
+                layer.ClearField("loss_param")
     for head in wiring.heads:
         (
             head.convolution_param if head.type == "Convolution" else head.inner_product_param
         ).num_output = outputs
-    if loss is not SOFTMAX:  # Accuracy reads a class number, and aborts on a vector of labels
+    if loss is not SOFTMAX:
+        _drop_rectifiers_after_heads(wiring)
+        # Accuracy reads a class number, and aborts on a vector of labels.
         for layer in [layer for layer in wiring.net.layer if layer.type == "Accuracy"]:
             wiring.net.layer.remove(layer)
     return wiring.net
+
+
+def _drop_rectifiers_after_heads(wiring: Wiring) -> None:
+    """SqueezeNet and NIN have one. It keeps a logit from falling below 0, and so a sigmoid below 0.5."""
+    for phase in PHASES:
+        for loss in wiring.losses[phase]:
+            for layer in after_head(layers_in_phase(wiring.net, phase), loss):
+                if layer.type == "ReLU":
+                    for reader in wiring.net.layer:
+                        reader.bottom[:] = [
+                            layer.bottom[0] if blob == layer.top[0] else blob for blob in reader.bottom
+                        ]
+                    wiring.net.layer.remove(layer)
 
 
 def _with_label_layers(template: Wiring) -> NetParameter:

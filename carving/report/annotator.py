@@ -10,8 +10,8 @@ from carving.annotate.evaluation import BASELINE, measure_annotator
 from carving.annotate.folder import DEVELOPMENT, TEST, AnnotatorFolder, Scored
 from carving.annotate.measures import BY_CONCEPT, BY_SAMPLE, MEASURE_NAMES, rates
 from carving.annotate.rules import NORMALISATIONS, UNTUNED, normalisation_on, sweep
-from carving.arrays import Labels
-from carving.errors import counted
+from carving.arrays import Mask
+from carving.errors import counted, some_of
 from carving.report.annotator_figures import draw_precision_and_recall, draw_sweeps
 from carving.report.blocks import Block, Cell, Chart, Facts, Page, Section, Table, share_cell
 
@@ -31,7 +31,7 @@ def annotator_page(path: Path) -> Page:
     scored = test or development
     new = np.zeros(len(record.concepts), bool)
     if development:
-        new[:] = ~development.truth.present.any(axis=0)
+        new[:] = ~development.truth.yes.any(axis=0)
     notices = []
     if not test:
         tuned = "These are development scores, and the thresholds were tuned on the same images. "
@@ -39,7 +39,7 @@ def annotator_page(path: Path) -> Page:
     if unmentioned := [
         name for name, count in zip(annotator.names, record.mentions, strict=True) if not count
     ]:
-        notices.append(f"No text mentions {', '.join(unmentioned)}, so nothing was learnt of that.")
+        notices.append(f"No text mentions {some_of(unmentioned)}, so nothing was learnt of that.")
     sections = [
         Section("Results", [_results(annotator, scored, TEST if test else DEVELOPMENT)] if scored else []),
         Section("Thresholds", [_sweeps(development)] if development else []),
@@ -79,9 +79,9 @@ def _sweeps(development: Scored) -> Chart:
     return Chart("threshold-sweep", caption, partial(draw_sweeps, sweeps))
 
 
-def _precision_and_recall(annotator: AnnotatorFolder, scored: Scored, new: Labels) -> list[Block]:
+def _precision_and_recall(annotator: AnnotatorFolder, scored: Scored, new: Mask) -> list[Block]:
     charts: list[Block] = []
-    judged = scored.truth.judged.any(axis=0)
+    judged = scored.truth.known.any(axis=0)
     for name, rule in annotator.record.rules.items():
         decisions = rule.decide(rule.scaling(scored.logits))
         by_concept, by_sample = (rates(decisions, scored.truth, axis) for axis in (BY_CONCEPT, BY_SAMPLE))
@@ -90,7 +90,7 @@ def _precision_and_recall(annotator: AnnotatorFolder, scored: Scored, new: Label
     return charts
 
 
-def _concepts(annotator: AnnotatorFolder, scored: Scored | None, new: Labels) -> Table:
+def _concepts(annotator: AnnotatorFolder, scored: Scored | None, new: Mask) -> Table:
     record = annotator.record
     header = ["Concept", "Training images"]
     rows = [
@@ -98,7 +98,7 @@ def _concepts(annotator: AnnotatorFolder, scored: Scored | None, new: Labels) ->
         for concept, count, is_new in zip(record.concepts, record.mentions, new, strict=True)
     ]
     if scored:
-        judged = scored.truth.judged.any(axis=0)
+        judged = scored.truth.known.any(axis=0)
         for name, rule in record.rules.items():
             f = rates(rule.decide(rule.scaling(scored.logits)), scored.truth, BY_CONCEPT).f
             header.append(f"F, {name}")

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from carving.annotate.measures import Rates
 from carving.annotate.rules import GRID, best_of_sweep
-from carving.arrays import Floats, Labels
+from carving.arrays import Floats, Mask
 from carving.report.drawing import BLUE, FAINT, GREY, INK, ORANGE, new_figure
 
 F_LEVELS = (0.2, 0.4, 0.6, 0.8)
@@ -30,7 +30,7 @@ def draw_sweeps(sweeps: Mapping[str, Floats]) -> Figure:
     return figure
 
 
-def draw_precision_and_recall(by_concept: Rates, by_sample: Rates, known: Labels, new: Labels) -> Figure:
+def draw_precision_and_recall(by_concept: Rates, by_sample: Rates, known: Mask, new: Mask) -> Figure:
     """`known` and `new` pick the concepts to show."""
     figure = new_figure(3.4)
     left, right = figure.subplots(1, 2, sharey=True)

@@ -199,5 +199,5 @@ def _inside_one_run(runs: Runs, comparison: Comparison, inputs: Inputs) -> list[
         *run_sections.image_sections(scored),
         run_sections.co_occurrence_section(scored),
         run_sections.pseudo_label_section(scored),
-        run_sections.filter_section(run),
+        run_sections.filter_section(scored),
     ]

@@ -5,14 +5,15 @@ from functools import partial
 
 import numpy as np
 
-from carving.arrays import Floats, Labels
+from carving.arrays import Floats, Mask
 from carving.errors import counted
+from carving.labels import Labels
 from carving.metrics import top_k_share
 from carving.report.blocks import Card, Chart, Gallery, Strip, Tag, Verdict, View, percent
 from carving.report.figures.gallery import COLUMNS, PICTURE_SIDE, draw_gallery
 from carving.report.scored_run import ScoredRun
 from carving.report.thumbnails import SplitPictures
-from carving.review.missing import first_rows
+from carving.review.missing import first_rows, labels_by_picture
 
 ROW = 6  # cards that fit side by side
 MAX_TAGS = 8
@@ -22,17 +23,19 @@ PICKER = "attribute-images"
 KEY = (Tag("right", "right"), Tag("wrong", "wrong"), Tag("missed", "missed"))
 
 
-def top_k(scores: Floats, labels: Labels) -> Labels:
+def top_k(scores: Floats, labels: Labels) -> Mask:
     """Each image's K highest attributes, where K is its number of labels. Of tied ones, the first."""
-    places = np.argsort(np.argsort(-scores, axis=1, kind="stable"), axis=1)
-    picked: Labels = places < labels.sum(axis=1, keepdims=True)
+    places = np.argsort(np.argsort(np.where(labels.known, -scores, np.inf), axis=1, kind="stable"), axis=1)
+    picked: Mask = places < labels.yes.sum(axis=1, keepdims=True)
     return picked
 
 
 def prediction_gallery(scored: ScoredRun, pictures: SplitPictures) -> Gallery:
     """The paper's Figure 7. The first view is a fair sample: no image is chosen for its looks."""
-    k = scored.labels.sum(axis=1)
-    precision = (top_k_share(scored.scores, k) * scored.labels).sum(axis=1) / np.maximum(k, 1)
+    k = scored.labels.yes.sum(axis=1)
+    precision = (
+        top_k_share(np.where(scored.labels.known, scored.scores, -np.inf), k) * scored.labels.yes
+    ).sum(axis=1) / np.maximum(k, 1)
     ranked = [int(row) for row in np.lexsort((-k, -precision)) if k[row]]
     choices = {
         "From best to worst": _evenly(ranked, 2 * ROW),
@@ -66,7 +69,7 @@ def attribute_gallery(scored: ScoredRun, pictures: SplitPictures) -> Gallery:
     views = []
     for column, attribute in enumerate(scored.metrics.attributes):
         order = np.argsort(-scored.scores[:, column], kind="stable")
-        present, chosen = scored.labels[order, column], picked[order, column]
+        present, chosen = scored.labels.yes[order, column], picked[order, column]
         strips = [
             strip("Best: found, with the highest scores", order[present & chosen], column),
             strip("Worst false alarms: absent, yet picked", order[~present & chosen], column),
@@ -85,6 +88,7 @@ def missing_gallery(scored: ScoredRun, scores: Floats) -> Gallery:
     """`scores` is (first training rows, attributes), with NaN where the label is given."""
     pictures, names = SplitPictures(scored.data, "train"), scored.attributes
     count = _cards_each(MISSING_CARDS, len(names), 2 * ROW)
+    known = labels_by_picture(scored.data)
     once = first_rows(scored.data)  # a picture that was given two labels has two rows
     once = once[once < len(scores)]
     likeliest = [once[_highest(scores[once, column], 2 * ROW)].tolist() for column in range(len(names))]
@@ -94,8 +98,8 @@ def missing_gallery(scored: ScoredRun, scores: Floats) -> Gallery:
         for row, column in labels:
             verdict: Verdict = "plain"
             if scored.truth is not None:
-                verdict = "right" if scored.truth[row, column] else "wrong"
-            given = [Tag(names[other], "given") for other in np.flatnonzero(np.isnan(scores[row]))]
+                verdict = "right" if scored.truth.yes[row, column] else "wrong"
+            given = [Tag(other, "given") for other in known.names_in(row)]
             cards.append(_card(pictures, row, [Tag(names[column], verdict, scores[row, column]), *given]))
         return View(name, [Strip("", cards)])
 
@@ -115,12 +119,12 @@ def missing_gallery(scored: ScoredRun, scores: Floats) -> Gallery:
 def _prediction_tags(scored: ScoredRun, row: int) -> list[Tag]:
     (picked,) = top_k(scored.scores[[row]], scored.labels[[row]])
     columns = np.argsort(-scored.scores[row], kind="stable")
-    shown = columns[(picked | scored.labels[row])[columns]]
+    shown = columns[(picked | scored.labels.yes[row])[columns]]
     return _few([_tag(scored, row, column, picked[column]) for column in shown])
 
 
 def _tag(scored: ScoredRun, row: int, column: int, picked: bool) -> Tag:
-    verdict: Verdict = "missed" if not picked else "right" if scored.labels[row, column] else "wrong"
+    verdict: Verdict = "missed" if not picked else "right" if scored.labels.yes[row, column] else "wrong"
     return Tag(scored.attributes[column], verdict, scored.scores[row, column])
 
 

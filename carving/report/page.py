@@ -10,7 +10,7 @@ from pathlib import Path
 import jinja2
 
 import carving
-from carving.progress import progress_bar
+from carving.progress import Progress
 from carving.report.blocks import SIGNS, Block, Card, Chart, Gallery, Page, Table
 from carving.report.drawing import as_files, paper_style
 from carving.report.figures.table import draw_table
@@ -53,7 +53,7 @@ def _charts(blocks: list[Block]) -> Iterator[Chart]:
 
 def _draw(charts: list[Chart]) -> dict[str, _Drawn]:
     drawn = {}
-    with paper_style(), progress_bar("Drawing", len(charts), "figures") as bar:
+    with paper_style(), Progress("Drawing", len(charts), "figures") as bar:
         for chart in charts:
             figure = chart.draw()
             drawn[chart.name] = _Drawn(

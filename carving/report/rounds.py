@@ -6,11 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from carving.arrays import Floats, Labels
+from carving.arrays import Floats
 from carving.errors import CarveError
 from carving.files import read_arrays
+from carving.labels import Labels
 from carving.metrics import Recovery, recovery
-from carving.progress import progress_bar
+from carving.progress import Progress
 from carving.training.run import RunFolder
 
 PERCENTILES = (5, 25, 50, 75, 95)
@@ -44,18 +45,18 @@ def round_starts(run: RunFolder) -> list[int]:
 
 def read_rounds(run: RunFolder, given: Labels, truth: Labels | None) -> list[Round]:
     """The rounds that a finished stage trained on."""
-    shape = given.shape
+    shape = given.cells.shape
     rows = np.sort(np.random.default_rng(0).permutation(len(given))[:MAX_ROWS])
     given, truth = given[rows], None if truth is None else truth[rows]
     groups = (
-        {"labels not given": ~given}
+        {"labels not given": given.unknown}
         if truth is None
-        else {"truly absent": ~given & ~truth, "hidden positives": ~given & truth}
+        else {"truly absent": given.unknown & truth.no, "hidden positives": given.unknown & truth.yes}
     )
     groups = {name: members for name, members in groups.items() if members.any()}
     numbers = sorted({stage.round for stage in run.record.stages} - {0}) if groups and has_rounds(run) else []
     rounds = []
-    with progress_bar("Reading the pseudo-labels", len(numbers), "rounds") as bar:
+    with Progress("Reading the pseudo-labels", len(numbers), "rounds") as bar:
         for number in numbers:
             targets = _read_targets(run.round_labels(number), shape)[rows]
             spreads = _spreads({name: targets[members] for name, members in groups.items()})

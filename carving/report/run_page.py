@@ -54,7 +54,7 @@ def run_page(folder: Path, inputs: Inputs) -> Page:
         run_sections.co_occurrence_section(scored),
         run_sections.pseudo_label_section(scored),
         run_sections.missing_section(scored, inputs.engine),
-        run_sections.filter_section(run),
+        run_sections.filter_section(scored),
         run_sections.settings_section(scored),
     ]
     subtitle = (
@@ -66,7 +66,7 @@ def run_page(folder: Path, inputs: Inputs) -> Page:
 
 def _results(scored: ScoredRun) -> Section:
     ours, settings, best = scored.metrics, scored.run.record.settings, scored.run.best_stage()
-    guessed = evaluate_frequencies(scored.data, scored.split)
+    guessed = evaluate_frequencies(scored.data, scored.split, scored.labels)
     tiles = [
         Tile(
             "Precision at K",
@@ -74,11 +74,11 @@ def _results(scored: ScoredRun) -> Section:
             _gain(ours.precision_at_k, guessed.precision_at_k),
         ),
         Tile("mAP", f"{percent(ours.map)}%", _gain(ours.map, guessed.map)),
-        Tile("F1", f"{percent(ours.f1)}%", "of its yes-or-no answers"),
+        Tile("F1", f"{percent(ours.pooled_f1)}%", "of its yes-or-no answers"),
         Tile(
             f"{scored.split.capitalize()} images",
             f"{ours.images:,}",
-            f"with {scored.labels.sum() / ours.images:.1f} labels each",
+            f"with {scored.labels.yes.sum() / ours.images:.1f} labels each",
         ),
         Tile("Reported snapshot", f"epoch {best.epoch}", f"best on val, with rank {best.val_rank:.2f}"),
     ]
@@ -128,7 +128,7 @@ def _attributes(scored: ScoredRun) -> Section:
                 for share in (one.precision_at_k, one.recall_at_k, one.average_precision)
             ),
         ]
-        for one, given in zip(attributes, scored.given.sum(axis=0), strict=True)
+        for one, given in zip(attributes, scored.given.yes.sum(axis=0), strict=True)
     ]
     header = [
         "Attribute",

@@ -8,10 +8,9 @@ import numpy as np
 from carving.engines.base import Engine
 from carving.errors import counted
 from carving.formats.caffemodel import read_caffemodel
-from carving.formats.prototxt import read_net
 from carving.methods import METHODS
 from carving.metrics import recovery
-from carving.nets.folder import DEPLOY
+from carving.models.tagger import CaffeTagger
 from carving.report.blocks import Block, Chart, Facts, Section, Text, percent
 from carving.report.figures.attributes import MAX_ATTRIBUTES, SIDE_BY_SIDE, co_occurrence, draw_co_occurrence
 from carving.report.figures.filters import draw_filters
@@ -20,8 +19,7 @@ from carving.report.galleries import attribute_gallery, missing_gallery, predict
 from carving.report.rounds import MAX_ROWS, read_rounds
 from carving.report.scored_run import ScoredRun
 from carving.report.thumbnails import SplitPictures
-from carving.review.missing import missing_label_scores
-from carving.training.run import RunFolder
+from carving.review.missing import labels_by_picture, missing_label_scores
 
 MISSING_ROWS = 4096  # keeps the page quick; `carve missing` ranks every row
 
@@ -36,15 +34,15 @@ def image_sections(scored: ScoredRun) -> tuple[Section, Section]:
 
 
 def co_occurrence_section(scored: ScoredRun) -> Section:
-    labels, title = scored.labels, f"In the {scored.split} labels"
+    labels, title = scored.labels.yes, f"In the {scored.split} labels"
     if labels.sum(axis=1).max() < 2 and scored.truth is not None:
-        labels, title = scored.truth, "In the true training labels"
+        labels, title = scored.truth.yes, "In the true training labels"
     if labels.sum(axis=1).max() < 2:
         return Section("Co-occurrence", [])
     shown = np.sort(np.argsort(-labels.sum(axis=0), kind="stable")[:MAX_ATTRIBUTES])
     matrices = {title: co_occurrence(labels[:, shown])}
-    if labels is scored.labels and len(shown) <= SIDE_BY_SIDE:
-        matrices["In the predictions (top K)"] = co_occurrence(top_k(scored.scores, labels))
+    if labels is scored.labels.yes and len(shown) <= SIDE_BY_SIDE:
+        matrices["In the predictions (top K)"] = co_occurrence(top_k(scored.scores, scored.labels))
     caption = "Of the images that have the row's attribute, the share that also have the column's."
     if any(np.isnan(matrix).any() for matrix in matrices.values()):
         caption += " A grey row has no image."
@@ -82,12 +80,12 @@ def pseudo_label_section(scored: ScoredRun) -> Section:
 
 
 def missing_section(scored: ScoredRun, engine: Engine) -> Section:
-    if scored.given.all():
+    if scored.given.known.all():
         return Section("Missing labels", [])
     scores = missing_label_scores(scored.run, scored.data, engine, MISSING_ROWS)
     blocks: list[Block] = [missing_gallery(scored, scores)]
     if scored.truth is not None and (
-        found := recovery(scores, np.isnan(scores), scored.truth[:MISSING_ROWS])
+        found := recovery(scores, labels_by_picture(scored.data)[:MISSING_ROWS], scored.truth[:MISSING_ROWS])
     ):
         text = (
             f"This ranking finds the hidden positives with mean AP {percent(found.mean_ap)} "
@@ -99,11 +97,14 @@ def missing_section(scored: ScoredRun, engine: Engine) -> Section:
     return Section("Missing labels", blocks)
 
 
-def filter_section(run: RunFolder) -> Section:
-    first = next((layer for layer in read_net(run.path / DEPLOY).layer if layer.type == "Convolution"), None)
+def filter_section(scored: ScoredRun) -> Section:
+    if not isinstance(scored.tagger, CaffeTagger):
+        return Section("Filters", [])
+    model = scored.tagger.model
+    first = next((layer for layer in model.net.layer if layer.type == "Convolution"), None)
     if first is None:
         return Section("Filters", [])
-    filters = read_caffemodel(run.snapshot(run.best_stage()).weights)[first.name][0]
+    filters = read_caffemodel(model.weights)[first.name][0]
     if filters.ndim != 4 or filters.shape[1] not in (1, 3):  # it does not look at a picture
         return Section("Filters", [])
     count, _, height, width = filters.shape
@@ -128,7 +129,7 @@ def settings_section(scored: ScoredRun) -> Section:
         *((name.replace("_", " "), _as_text(value)) for name, value in settings.items() if _as_text(value)),
         *((f"{name} rows", f"{split.rows:,}") for name, split in scored.data.record.splits.items()),
         ("attributes", str(len(scored.attributes))),
-        ("given labels per training row", f"{scored.given.sum() / len(scored.given):.2f}"),
+        ("given labels per training row", f"{scored.given.yes.sum() / len(scored.given):.2f}"),
         ("trained with", ", ".join(dict.fromkeys(stage.engine for stage in run.record.stages))),
         ("training time", f"{minutes} min {seconds} s"),
     ]

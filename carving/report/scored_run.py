@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from carving.arrays import Floats, Labels
+from carving.arrays import Floats
 from carving.data.folder import DataFolder
-from carving.data.truth import read_truth
 from carving.engines.base import Engine
 from carving.errors import CarveError
-from carving.metrics import Scores, score
+from carving.labels import Labels
+from carving.metrics import Scores
+from carving.models.evaluation import judge
+from carving.models.tagger import Tagger
 from carving.training.run import RunFolder
 
 
@@ -31,6 +33,7 @@ class ScoredRun:
     labels: Labels  # (its images, attributes)
     scores: Floats  # the same shape
     metrics: Scores
+    tagger: Tagger
 
     @property
     def attributes(self) -> list[str]:
@@ -41,12 +44,20 @@ def score_run(run: RunFolder, inputs: Inputs, split_name: str | None = None) -> 
     """By default on test, if there is one."""
     tagger = run.tagger(inputs.engine)
     data = _named_data(run, inputs.data) if inputs.data else run.find_data()
-    truth = read_truth(inputs.truth, data) if inputs.truth else None
+    truth = data.truth(inputs.truth) if inputs.truth else None
     name = split_name or ("test" if "test" in data.record.splits else "val")
-    split = data.split(name)
-    scores = tagger.scores(split.images, len(split.labels))
-    metrics = score(scores, split.labels, run.record.attributes, tagger.decide(scores))
-    return ScoredRun(run, data, data.split("train").labels, truth, name, split.labels, scores, metrics)
+    judged = judge(tagger, data, name, run.seen(data))
+    return ScoredRun(
+        run,
+        data,
+        data.split("train").labels,
+        truth,
+        name,
+        judged.labels,
+        judged.scores,
+        judged.metrics,
+        tagger,
+    )
 
 
 def _named_data(run: RunFolder, path: Path) -> DataFolder:

@@ -2,16 +2,14 @@
 
 import io
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from carving.arrays import Pixels
-from carving.data.folder import IMAGES, SOURCES, DataFolder
+from carving.data.folder import DataFolder
 from carving.data.images import UnreadableImageError, load_image
-from carving.data.stores import ImageStore, picture_digest
-from carving.errors import CarveError
+from carving.data.stores import picture_digest
 
 SIDE = 176
 SIDE_WHEN_MANY = 112  # 40% of the bytes
@@ -34,8 +32,8 @@ def thumbnail(image: Pixels, side: int = SIDE) -> bytes:
 
 class SplitPictures:
     def __init__(self, data: DataFolder, split: str) -> None:
-        self._store = ImageStore(data.path / split / IMAGES)
-        self._sources = _read_sources(data, split, len(self._store))
+        self._store = data.stored(split).images
+        self._sources = data.sources(split)
         self._side = SIDE_WHEN_MANY if len(data.record.attributes) > MANY_ATTRIBUTES else SIDE
         self._thumbnails: dict[int, bytes] = {}
 
@@ -56,13 +54,3 @@ class SplitPictures:
         if row not in self._thumbnails:
             self._thumbnails[row] = thumbnail(self.pixels(row, self._side), self._side)
         return self._thumbnails[row]
-
-
-def _read_sources(data: DataFolder, split: str, rows: int) -> list[Path]:
-    with suppress(KeyError, TypeError):  # no `image` column, or a row without it
-        if len(sources := data.sources(split)) == rows:
-            return sources
-    raise CarveError(
-        f"{data.path / split / SOURCES} does not list the split's {rows} images. "
-        "Restore it, or run `carve prep` into a new folder."
-    )

@@ -1,15 +1,15 @@
 """The labels that a training set probably lacks."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from carving.arrays import Floats, Labels
+from carving.arrays import Floats, Indices
 from carving.data.folder import DataFolder
 from carving.engines.base import Engine
 from carving.errors import CarveError
+from carving.labels import Labels
 from carving.methods import Evidence
 from carving.methods.cross_carving import likelihoods
 from carving.metrics import Recovery, recovery
@@ -22,6 +22,7 @@ class Suggestion:
     attribute: str
     score: float
     given: list[str]
+    picture: str  # its digest
 
 
 class Suggestions(list[Suggestion]):
@@ -31,20 +32,9 @@ class Suggestions(list[Suggestion]):
     baseline: Recovery | None = None
 
 
-def suggest(scores: Floats, data: DataFolder, count: int, truth: Labels | None) -> Suggestions:
-    found = Suggestions(suggestions(scores, data, count))
-    if truth is not None:
-        given = np.isnan(scores)
-        found.recovery = recovery(scores, given, truth)
-        found.baseline = recovery(co_occurrence_scores(given, truth), given, truth)
-        if not found.recovery:
-            raise CarveError("--truth has no label beyond the given ones, so there is nothing to find.")
-    return found
-
-
 def missing_label_scores(run: RunFolder, data: DataFolder, engine: Engine, rows: int | None = None) -> Floats:
-    """(training rows, attributes), from 0 to 1; NaN where the picture has the label already. With `rows`,
-    only that many of the first, which are a random sample.
+    """(training rows, attributes), from 0 to 1; NaN where the picture's label is known. With `rows`, only
+    that many of the first, which are a random sample.
 
     A net has memorised that its training images lack these labels. So the scores come from cross-carving's
     teacher, on the best snapshot's responses, whatever method trained it.
@@ -53,10 +43,9 @@ def missing_label_scores(run: RunFolder, data: DataFolder, engine: Engine, rows:
         command, _ = data.command_for_size(run.record.preprocessing.size)
         raise CarveError(f"{data.path} has images of another size than {run.path}'s. Run:\n  {command}")
     train = data.split("train")
-    given = train.labels[:rows]
-    responses = run.teacher_features(engine, train.images)[:rows]
-    scores = likelihoods(Evidence(responses, given, run.second_opinion(train.images)).teacher(), given)
-    scores[labels_by_picture(data)[:rows]] = np.nan
+    given, features = train.labels[:rows], run.teacher_features(engine, train.images)[:rows]
+    scores = likelihoods(Evidence(features, given, run.second_opinion(train.images)).teacher(), given)
+    scores[labels_by_picture(data).known[:rows]] = np.nan
     return scores
 
 
@@ -64,30 +53,35 @@ def labels_by_picture(data: DataFolder) -> Labels:
     """For each training row, the labels of all the rows that show its picture."""
     train = data.split("train")
     _, picture = np.unique(train.images.digests(), return_inverse=True)
-    united = np.zeros_like(train.labels)
-    rows, attributes = np.nonzero(train.labels)
-    united[picture[rows], attributes] = True
-    return united[picture]
+    return train.labels.united(picture)[picture]
 
 
-def first_rows(data: DataFolder) -> np.ndarray:
+def first_rows(data: DataFolder) -> Indices:
     """The first training row of each picture."""
     return np.sort(np.unique(data.split("train").images.digests(), return_index=True)[1])
 
 
-def suggestions(scores: Floats, data: DataFolder, count: int) -> Iterator[Suggestion]:
+def suggest(scores: Floats, data: DataFolder, count: int, truth: Labels | None) -> Suggestions:
     """The likeliest first, each picture and attribute once."""
-    rows, names, sources = first_rows(data), np.array(data.record.attributes), data.sources("train")
-    flat = scores[rows].ravel()
-    for index in np.argsort(-flat, kind="stable")[: min(count, np.isfinite(flat).sum())]:  # NaN sorts last
-        row, column = rows[index // len(names)], index % len(names)
-        given = names[np.isnan(scores[row])].tolist()
-        yield Suggestion(sources[row], str(names[column]), float(flat[index]), given)
+    once, given, digests = first_rows(data), labels_by_picture(data), data.split("train").images.digests()
+    flat = scores[once].ravel()
+    best = np.argsort(-flat, kind="stable")[: min(count, np.isfinite(flat).sum())]  # NaN sorts last
+    rows, columns = once[best // len(given.names)], best % len(given.names)
+    found = Suggestions(
+        Suggestion(image, given.names[column], float(scores[row, column]), given.names_in(row), digests[row])
+        for image, row, column in zip(data.checked_sources("train", rows), rows, columns, strict=True)
+    )
+    if truth is not None:
+        found.recovery = recovery(scores, given, truth)
+        found.baseline = recovery(_co_occurrence(given, truth), given, truth)
+        if not found.recovery:
+            raise CarveError("--truth has no label beyond the given ones, so there is nothing to find.")
+    return found
 
 
-def co_occurrence_scores(given: Labels, truth: Labels) -> Floats:
+def _co_occurrence(given: Labels, truth: Labels) -> Floats:
     """A baseline that sees no image: each attribute's true rate among the rows with the same given label."""
-    labels = given.astype(np.float32)
-    rates = labels.T @ truth / np.maximum(labels.sum(axis=0), 1)[:, None]
+    labels = given.yes.astype(np.float32)
+    rates = labels.T @ truth.yes / np.maximum(labels.sum(axis=0), 1)[:, None]
     scores: Floats = labels @ rates / np.maximum(labels.sum(axis=1, keepdims=True), 1)
     return scores

@@ -5,6 +5,9 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, replace
 
+import numpy as np
+
+from carving.arrays import Floats
 from carving.data.stores import write_labels
 from carving.engines import open_engine
 from carving.engines.base import DivergedError, Engine, EngineError, OwnLoss, Stage
@@ -18,28 +21,28 @@ from carving.metrics import mean_label_rank
 from carving.nets.folder import SOLVER, TRAIN_VAL
 from carving.nets.solver import stage_solver
 from carving.training.monitor import Monitor
-from carving.training.plan import BEFORE_TRAINING, Plan, PlannedStage, plan_stages
+from carving.training.plan import BEFORE_TRAINING, Plan, PlannedStage
 from carving.training.run import INITIAL_WEIGHTS, RunFolder, StageRecord
 from carving.training.start import start
 
 
 def open_training_engine(plans: Iterable[Plan], name: str = "auto", precision: str = "auto") -> Engine:
-    needs_torch = name == "auto" and any(plan.method.loss.function for plan in plans)
-    return open_engine("torch" if needs_torch else name, precision)
+    torch_only = [plan.settings.method for plan in plans if plan.method.loss.function]
+    if torch_only and name == "caffe":
+        raise CarveError(
+            f"The method {torch_only[0]} has a loss that Caffe lacks, so it needs the torch engine: "
+            "--engine torch."
+        )
+    return open_engine("torch" if torch_only and name == "auto" else name, precision)
 
 
 def train(plan: Plan, engine: Engine, warm_up_only: bool = False) -> RunFolder:
     """Starts the run, or resumes it after its last finished stage."""
-    if plan.method.loss.function and not engine.takes_own_losses:
-        raise CarveError(
-            f"The method {plan.settings.method} has a loss that Caffe lacks, so it needs the torch engine: "
-            "--engine torch."
-        )
     try:
         with RUN.claim(plan.out):
             run = start(plan, engine)
             done = run.record.stages[-1] if run.record.stages else BEFORE_TRAINING
-            stages = plan_stages(plan.settings, plan.iterations_per_epoch, after=done)
+            stages = plan.stages_after(done, run.record.added_epochs)
             with Monitor(plan, run, engine.description) as monitor:
                 _run_stages(plan, run, [s for s in stages if not (warm_up_only and s.round)], engine, monitor)
     except DivergedError as error:
@@ -73,6 +76,7 @@ def _run_stages(
             losses.clear()
             save_snapshot = engine.train(_work(plan, run, stage), on_step)
             scores = run.tagger_after(stage, engine).scores(val_inputs, len(val_inputs))
+            _refuse_constant(plan, stage, scores)
             record = StageRecord(
                 **asdict(stage),
                 loss=sum(losses) / len(losses),
@@ -80,6 +84,8 @@ def _run_stages(
                 thresholds=weak_thresholds(scores, plan.val.labels),
                 seconds=round(time.monotonic() - started, 2),
                 engine=engine.description,
+                answers=len(plan.data.answers),
+                answered=plan.answered,
             )
             run.record.stages.append(record)
             committed.result()
@@ -87,6 +93,15 @@ def _run_stages(
             committed = writer.submit(_commit, as_of_now, save_snapshot)
             monitor.stage_finished(record)
         committed.result()
+
+
+def _refuse_constant(plan: Plan, stage: PlannedStage, scores: Floats) -> None:
+    if len(scores) > 1 and (np.ptp(scores, axis=0) <= 1e-7 * scores.max(axis=0)).all():
+        raise CarveError(
+            f"After epoch {stage.epoch}, every val image gets the same scores, so the net sees nothing. Most "
+            "likely the ReLUs of a layer never fire, or its weights are too small. Lower base_lr in "
+            f"{plan.net.path / SOLVER}, or check the fillers and the input's scale in its {TRAIN_VAL}."
+        )
 
 
 def _carve(plan: Plan, run: RunFolder, engine: Engine, stage: PlannedStage, monitor: Monitor) -> None:
@@ -106,7 +121,7 @@ def _carve(plan: Plan, run: RunFolder, engine: Engine, stage: PlannedStage, moni
     # Caffe reads its labels once, when a solver is built. The next stage builds a new one.
     write_labels(run.round_labels(stage.round), targets, plan.net.wiring.label_blob)
     run.point_at_labels("train", run.round_labels(stage.round))
-    monitor.round_finished(stage.round, responses.shape[1], targets[~plan.train.labels])
+    monitor.round_finished(stage.round, responses.shape[1], targets[plan.train.labels.unknown])
 
 
 def _work(plan: Plan, run: RunFolder, stage: PlannedStage) -> Stage:

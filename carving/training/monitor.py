@@ -7,8 +7,9 @@ from typing import Self
 from tqdm import tqdm
 
 from carving.arrays import Floats
+from carving.errors import counted
 from carving.methods import SOFTMAX
-from carving.progress import progress_bar
+from carving.progress import Progress
 from carving.training.plan import Plan, PlannedStage
 from carving.training.run import LOG, RunFolder, StageRecord
 
@@ -17,7 +18,7 @@ log = logging.getLogger(__name__)
 
 class Monitor:
     def __init__(self, plan: Plan, run: RunFolder, engine: str) -> None:
-        self._run, self._epochs = run, plan.settings.epochs
+        self._run, self._epochs = run, plan.settings.epochs + run.record.added_epochs
         done = run.record.stages
         self._first_iteration = done[-1].iteration if done else 0
         self._val_rank = f", val rank {done[-1].val_rank:.2f}" if done else ""
@@ -26,10 +27,10 @@ class Monitor:
             self._announce(plan, engine)
         else:
             log.info("%s has already finished its %d epochs.", self._run.path, self._epochs)
-        self._bar = progress_bar("Training", self._run.record.max_iter, "iterations", self._first_iteration)
+        self._bar = Progress("Training", self._run.record.max_iter, "iterations", self._first_iteration)
 
     def _announce(self, plan: Plan, engine: str) -> None:
-        rows, attributes = plan.train.labels.shape
+        rows, attributes = plan.train.labels.cells.shape
         self._say(
             f"Training {plan.settings.net} with method {plan.settings.method} on {engine}: {rows} rows, "
             f"{attributes} attributes, {self._epochs} epochs, seed {plan.settings.seed}."
@@ -40,21 +41,23 @@ class Monitor:
                 f"{plan.settings.carve_start}"
                 + (f", with gamma {plan.settings.gamma}." if plan.method.uses_algorithm_1 else ".")
             )
-        several = int((plan.train.labels.sum(axis=1) > 1).sum())
+        several = int((plan.train.labels.yes.sum(axis=1) > 1).sum())
         if several and plan.method.loss is SOFTMAX:
             self._say(f"Softmax takes one label per row, so {several} rows with several get one at random.")
+        if plan.answered:
+            self._say(f"The labels include {counted(len(plan.data.answers), 'answer')}.")
         if self._run.record.stages:
             self._say(f"Resuming after epoch {self._run.record.stages[-1].epoch}.")
 
     def step_finished(self, stage: PlannedStage, loss: float) -> None:
-        self._bar.set_postfix_str(f"to epoch {stage.epoch}, loss {loss:.3f}{self._val_rank}", refresh=False)
+        self._bar.note(f"to epoch {stage.epoch}, loss {loss:.3f}{self._val_rank}")
         self._bar.update()
 
     def round_finished(self, number: int, maps: int, unknown_targets: Floats) -> None:
         spread = (
             f"{unknown_targets.mean():.3f} +- {unknown_targets.std():.3f}" if unknown_targets.size else "none"
         )
-        self._say(f"Round {number}: carved {maps} feature maps; pseudo-labels {spread}")
+        self._say(f"Round {number}: read {maps} features; pseudo-labels {spread}")
 
     def stage_finished(self, stage: StageRecord) -> None:
         self._val_rank = f", val rank {stage.val_rank:.2f}"

@@ -9,17 +9,19 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import cached_property
 from pathlib import Path
 
-from carving.arrays import Labels
+from carving.arrays import Floats, Mask
 from carving.data.folder import DataFolder
-from carving.data.truth import read_truth
-from carving.errors import CarveError
-from carving.files import file_digest
+from carving.errors import CarveError, some_of
+from carving.files import file_digest, short_digest
 from carving.folders import RUN
 from carving.formats.caffe_pb2 import TRAIN
-from carving.methods import METHODS
+from carving.labels import Labels
+from carving.methods import METHODS, SOFTMAX
 from carving.methods.algorithm1 import GAMMA
+from carving.methods.targets import class_indices
 from carving.nets.folder import NetFolder, shipped_nets
 from carving.nets.solver import check_solver
 
@@ -75,9 +77,13 @@ class Plan:
         self.method = METHODS[checked_method(options, self.net)]
         self._check_image_size()
         self.train, self.val = data.split("train"), data.split("val")
-        truth = read_truth(options.truth, data) if options.truth else None
-        if truth is not None:
-            self.train = replace(self.train, labels=truth)
+        truth = data.truth(options.truth).yes if options.truth else None
+        if truth is not None:  # the others keep the baseline's 0.05, so that only the labels differ from it
+            self.train = replace(
+                self.train, labels=Labels.of(data.record.attributes, truth, self.train.labels.no)
+            )
+        # Softmax can only learn "none of these" as a class of its own.
+        self.none_class = self.method.loss is SOFTMAX and bool(data.stored("train").labels.empty_rows.any())
         rows_per_iteration = self.net.wiring.batch_size(TRAIN) * max(self.net.solver.iter_size, 1)
         self.iterations_per_epoch = Fraction(len(self.train.labels), rows_per_iteration)
         self.settings = settle(options, self.net, self.iterations_per_epoch, truth)
@@ -86,6 +92,24 @@ class Plan:
         if self.method.relabel:
             self._check_has_a_round()
         RUN.check_free(out)
+
+    @cached_property
+    def answered(self) -> str:
+        """A digest of the labels, if answers have changed them."""
+        now, stored = (
+            [one(name).labels.cells.tobytes() for name in ("train", "val")]
+            for one in (self.data.split, self.data.stored)
+        )
+        return "" if now == stored else short_digest(b"".join(now))
+
+    def targets(self, labels: Labels) -> Floats:
+        return class_indices(labels, none_class=True) if self.none_class else self.method.loss.targets(labels)
+
+    def stages_after(self, done: PlannedStage, added_epochs: int) -> list[PlannedStage]:
+        longer = replace(self.settings, epochs=self.settings.epochs + added_epochs)
+        return plan_stages(
+            replace(longer, max_iter=None) if added_epochs else longer, self.iterations_per_epoch, done
+        )
 
     def _check_image_size(self) -> None:
         size = self.data.record.size
@@ -108,7 +132,7 @@ class Plan:
         if not blobs:
             wiring.refuse("there is no Convolution layer to carve. Add one, or choose another --method.")
         if unknown := [name for name in chosen if name not in blobs]:
-            wiring.refuse(f"{unknown[0]!r} is no layer to carve. --carve-layers takes: {', '.join(blobs)}.")
+            wiring.refuse(f"{unknown[0]!r} is no layer to carve. --carve-layers takes: {some_of(blobs, 30)}.")
         return {name: blob for name, blob in blobs.items() if name in chosen or not chosen}
 
     def _check_has_a_round(self) -> None:
@@ -143,7 +167,7 @@ def plan_stages(
 
 
 def settle(
-    options: TrainOptions, net: NetFolder, iterations_per_epoch: Fraction, truth: Labels | None = None
+    options: TrainOptions, net: NetFolder, iterations_per_epoch: Fraction, truth: Mask | None = None
 ) -> Settings:
     max_iter = net.solver.max_iter if options.epochs is None and net.solver.max_iter > 0 else None
     solver_epochs = math.ceil(max_iter / iterations_per_epoch) if max_iter else None

@@ -5,8 +5,11 @@ behind is overwritten or pruned.
 """
 
 import logging
+import shutil
+import tempfile
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, Self
 
@@ -14,13 +17,15 @@ import numpy as np
 
 from carving.arrays import Floats, Pixels
 from carving.backbones import load_backbone
+from carving.backbones.base import Backbone
 from carving.backbones.features import descriptor_views, stored_features
-from carving.data.folder import DataFolder, SplitRecord
+from carving.data.folder import PICTURES, DataFolder, SplitRecord
+from carving.data.pictures import Pictures, load_pictures
 from carving.data.stores import ImageStore
 from carving.engines.base import Engine, Model, centre_crop
 from carving.errors import CarveError
 from carving.files import file_checksum, to_json, write_text
-from carving.folders import RUN, read_manifest
+from carving.folders import RUN, read_manifest, verify
 from carving.formats.blobs import read_mean
 from carving.formats.caffe_pb2 import Phase
 from carving.formats.prototxt import read_net
@@ -70,6 +75,8 @@ class StageRecord(PlannedStage):
     thresholds: list[float]  # from the given val labels
     seconds: float
     engine: str
+    answers: int = 0  # how many of the data folder's it had seen
+    answered: str = ""  # a digest of the labels that those gave, if they changed any
 
 
 @dataclass(frozen=True)
@@ -85,15 +92,18 @@ class RunRecord:
     rate_horizon: int  # the run's first length in iterations, which places the rate steps
     stages: list[StageRecord]
     checksums: dict[str, int]  # CRC-32 of each snapshot file that is kept
+    parts: dict[str, int] = field(default_factory=dict)  # the same, of the files that never change
+    added_epochs: int = 0  # beyond the settings', to learn from answers
 
 
 @dataclass(frozen=True)
 class FittedThresholds:
-    """thresholds.json: from fully labelled images, for one snapshot."""
+    """thresholds.json: from fully labelled images."""
 
     format_version: int
-    weights_checksum: int
+    weights_checksum: int  # of the snapshot that they were fitted on
     thresholds: list[float]
+    from_val: list[float] | None = None  # that snapshot's own
 
 
 @dataclass(frozen=True)
@@ -105,7 +115,7 @@ class RunSummary:
     weights: Path
 
 
-@dataclass(frozen=True)
+@dataclass
 class RunFolder:
     path: Path
     record: RunRecord
@@ -140,13 +150,14 @@ class RunFolder:
         write_text(self.path / label_list(split), f"{labels.relative_to(self.path)}\n")
 
     def best_stage(self) -> StageRecord:
-        """The best on val among the stages after the warm-up, so that a carved net was really carved."""
+        """The best on val among the stages that came after the warm-up and saw the latest answers."""
         if best := self._best_of(self.record.stages):
             return best
         raise CarveError(f"{self.path} has no finished stage yet. Run its `carve train` command again.")
 
     def _best_of(self, stages: list[StageRecord]) -> StageRecord | None:
         kept = [stage for stage in stages if self.snapshot(stage).weights.name in self.record.checksums]
+        kept = [stage for stage in kept if stage.answered == kept[-1].answered]
         candidates = [stage for stage in kept if stage.round] or kept
         return min(reversed(candidates), key=lambda stage: stage.val_rank, default=None)
 
@@ -181,8 +192,7 @@ class RunFolder:
         net = self.best_net(engine)
         if self.record.kind == "caffe-net":
             return net
-        backbone = load_backbone(self.path / BACKBONE, engine)
-        standardiser = Standardiser.read(self.path / STANDARDISER)
+        backbone, standardiser = self.features(engine)
         return FeatureTagger(
             backbone,
             lambda batches: net.score_batches(standardiser.inputs(batches)),
@@ -191,48 +201,87 @@ class RunFolder:
             net.thresholds,
         )
 
+    def verify(self, *parts: str) -> None:
+        for part in parts:
+            verify(self.path, self.record.parts, part, "train into another --out")
+
+    def features(self, engine: Engine) -> tuple[Backbone, Standardiser]:
+        self.verify(BACKBONE, STANDARDISER)
+        return load_backbone(self.path / BACKBONE, engine), Standardiser.read(self.path / STANDARDISER)
+
     def best_net(self, engine: Engine) -> CaffeTagger:
-        """Checked to be whole."""
-        best = self.best_stage()
-        net = replace(self.tagger_after(best, engine), thresholds=self._thresholds(best))
-        match_weights(net.model.weights, engine.parameter_shapes(net.model.net))
-        if not self.is_whole(net.model.weights):
+        """On a copy of its weights that is checked to be whole, since training may prune them at any time."""
+        best, folder = self.best_stage(), tempfile.TemporaryDirectory()
+        weights = self.snapshot(best).weights
+        copy = Path(folder.name, weights.name)
+        with suppress(FileNotFoundError):
+            shutil.copyfile(weights, copy)
+        if not self.is_whole(copy):
+            if not weights.exists() and (now := RUN.read(self.path, RunRecord)) != self.record:
+                self.record = now
+                return self.best_net(engine)
             raise CarveError(
-                f"{net.model.weights} is damaged: it has changed since it was written. Restore it, or run "
+                f"{weights} is missing or damaged: it has changed since it was written. Restore it, or run "
                 "its `carve train` command again to go on with the snapshots that are whole."
             )
-        return net
+        net = self.tagger_after(best, engine)
+        match_weights(weights, engine.parameter_shapes(net.model.net), copy)
+        return replace(
+            net, model=replace(net.model, weights=copy), thresholds=self._thresholds(best), keep_alive=folder
+        )
+
+    def seen(self, data: DataFolder | None = None) -> dict[str, Pictures]:
+        """The pictures of each split of its data. A run of format 1 has them only through that folder."""
+        if PICTURES in self.record.parts:
+            self.verify(PICTURES)
+            return load_pictures(self.path / PICTURES)
+        if data and data.record.splits["train"] == self.record.data.splits["train"]:
+            return data.pictures()
+        with suppress(CarveError):
+            return self.find_data().pictures()
+        return {}
 
     def teacher_features(self, engine: Engine, images: ImageStore) -> Floats:
         """What cross-carving's teacher goes by: the best net's conv responses, or the backbone's features."""
         inputs: Iterable[Pixels] = images
         if self.record.kind == "feature-head":
-            features = stored_features(load_backbone(self.path / BACKBONE, engine), images)
-            inputs = Standardiser.read(self.path / STANDARDISER).inputs(features)
+            backbone, standardiser = self.features(engine)
+            inputs = standardiser.inputs(stored_features(backbone, images))
         return self.best_net(engine).responses(inputs, len(images), [*self.wiring().teacher_blobs().values()])
 
     def second_opinion(self, images: ImageStore) -> Callable[[], list[View]]:
         """Beside a pretrained backbone, low-level descriptors have nothing to add."""
         return lambda: [] if self.record.settings.backbone else descriptor_views(images)
 
+    def fitted_thresholds(self) -> FittedThresholds | None:
+        if not (self.path / THRESHOLDS).exists():
+            return None
+        fitted = read_manifest(self.path / THRESHOLDS, FittedThresholds, RUN.version)
+        for stage in [] if fitted.from_val else self.record.stages:  # format 1
+            if self.record.checksums.get(self.snapshot(stage).weights.name) == fitted.weights_checksum:
+                return replace(fitted, format_version=RUN.version, from_val=stage.thresholds)
+        return fitted if fitted.from_val else None
+
     def _thresholds(self, stage: StageRecord) -> list[float]:
-        if (self.path / THRESHOLDS).exists():
-            fitted = read_manifest(self.path / THRESHOLDS, FittedThresholds, RUN.version)
-            if fitted.weights_checksum == self.record.checksums[self.snapshot(stage).weights.name]:
-                return fitted.thresholds
-            log.warning(
-                "%s is for an earlier snapshot. Run `carve thresholds` again.", self.path / THRESHOLDS
-            )
-        return stage.thresholds
+        """Fitted ones follow a later snapshot in proportion to the ones that it finds from val."""
+        if not (fitted := self.fitted_thresholds()) or not fitted.from_val:
+            return stage.thresholds
+        growth = np.divide(np.maximum(stage.thresholds, 1e-12), np.maximum(fitted.from_val, 1e-12))
+        return list(map(float, growth * fitted.thresholds))
 
     def save_thresholds(self, thresholds: list[float]) -> None:
-        checksum = self.record.checksums[self.snapshot(self.best_stage()).weights.name]
-        write_text(self.path / THRESHOLDS, to_json(FittedThresholds(RUN.version, checksum, thresholds)))
+        best = self.best_stage()
+        checksum = self.record.checksums[self.snapshot(best).weights.name]
+        write_text(
+            self.path / THRESHOLDS,
+            to_json(FittedThresholds(RUN.version, checksum, thresholds, best.thresholds)),
+        )
 
     def tagger_after(self, stage: PlannedStage, engine: Engine) -> CaffeTagger:
         """The net alone: in a run on a backbone, it takes features."""
         steps = self.record.preprocessing
         if steps.mean_file:  # Caffe subtracts the mean before it crops
+            self.verify(steps.mean_file)
             mean = centre_crop(read_mean(self.path / steps.mean_file), steps.crop, steps.crop)
         else:
             mean = np.array(steps.mean_values or [0], np.float32).reshape(-1, 1, 1)

@@ -5,8 +5,8 @@ import logging
 import math
 import os
 import platform
+import re
 import shutil
-from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -17,27 +17,30 @@ import carving
 from carving.backbones import open_backbone
 from carving.backbones.base import Backbone
 from carving.backbones.features import stored_features
-from carving.data.folder import IMAGES, MEAN, Split
+from carving.data.folder import IMAGES, MEAN, PICTURES, DataFolder
+from carving.data.pictures import save_pictures
 from carving.data.stores import ImageWriter, write_labels
 from carving.engines.base import Engine
 from carving.errors import CarveError, indented
-from carving.files import write_bytes
-from carving.folders import RUN
+from carving.files import to_json, write_bytes, write_text
+from carving.folders import RUN, checksums_of
 from carving.formats.caffe_pb2 import TEST, NetParameter, SolverParameter
 from carving.formats.caffemodel import write_caffemodel
 from carving.formats.prototxt import as_text, read_net, read_solver, write_prototxt
 from carving.formats.weights import match_for_training
 from carving.models.feature_head import Standardiser
+from carving.nets.checks import check_can_learn
 from carving.nets.folder import DEPLOY, SOLVER, TRAIN_VAL
 from carving.nets.resolve import deploy_net, resolve_net
 from carving.nets.solver import resolve_solver
 from carving.nets.wiring import Wiring
-from carving.training.plan import Plan, plan_stages
+from carving.training.plan import Plan
 from carving.training.run import (
     BACKBONE,
     FEATURES,
     INITIAL_WEIGHTS,
     STANDARDISER,
+    THRESHOLDS,
     DataLink,
     Preprocessing,
     RunFolder,
@@ -46,7 +49,11 @@ from carving.training.run import (
 
 log = logging.getLogger(__name__)
 
-FREE_FIELDS = ("source:", "max_iter:")  # the toolkit fills them in
+ANSWER_EPOCH_SHARE = 0.2
+LINKS = "inputs"
+FREE_FIELDS = re.compile(
+    r" *(source|max_iter|ignore_label):| *loss_param \{| *\}"
+)  # the toolkit fills them in
 
 
 def start(plan: Plan, engine: Engine) -> RunFolder:
@@ -56,15 +63,21 @@ def start(plan: Plan, engine: Engine) -> RunFolder:
         _refuse_differences(plan, previous)
         previous.prune()  # in case the last command was killed while it did that
         if (record := _without_damage(previous)).stages:
-            run = RunFolder(plan.out, _extended(plan, record))
-            _write_definition(run, *_resolved(plan, run.record))
-            # A stage that was dropped, or stopped, may have left its own labels in place.
-            run.point_at_labels(
-                "train", run.round_labels(record.stages[-1].round if plan.method.relabel else 0)
-            )
-            return run
+            return _resume(plan, RunFolder(plan.out, _extended(plan, record)), engine)
     # With no finished stage there is nothing to lose, so a mended net may simply start over.
     return _start_anew(plan, engine)
+
+
+def _resume(plan: Plan, run: RunFolder, engine: Engine) -> RunFolder:
+    if fitted := run.fitted_thresholds():  # while their snapshot is still there
+        write_text(run.path / THRESHOLDS, to_json(fitted))
+    run.verify(MEAN, BACKBONE, STANDARDISER, PICTURES)
+    if plan.net.backbone and not run.finished:
+        _store_features(plan, run, *run.features(engine))
+    _write_definition(plan, run, *_resolved(plan, run.record))
+    # A stage that was dropped, or stopped, may have left its own labels in place.
+    _write_given(plan, run, run.record.stages[-1].round if plan.method.relabel else 0)
+    return run
 
 
 def _start_anew(plan: Plan, engine: Engine) -> RunFolder:
@@ -80,28 +93,38 @@ def _start_anew(plan: Plan, engine: Engine) -> RunFolder:
         may_be_new = [*(head.name for head in wiring.heads), *plan.options.new_layers]
         initial = match_for_training(plan.options.weights, engine.parameter_shapes(deploy), may_be_new)
         initial.announce()
+    check_can_learn(wiring, initial.loaded if initial else ())
 
-    _write_definition(run, wiring, solver)
+    run.save()  # first, so that the folder is known as ours
     write_prototxt(run.path / DEPLOY, deploy)
     if backbone:
-        _store_features(run, backbone, {"train": plan.train, "val": plan.val})
+        backbone.save(run.path / BACKBONE)
+        standardiser = Standardiser.fit(stored_features(backbone, plan.train.images), backbone.blocks)
+        standardiser.write(run.path / STANDARDISER)
+        _store_features(plan, run, backbone, standardiser)
     else:
-        write_bytes(run.path / MEAN, (plan.data.path / MEAN).read_bytes())
+        write_bytes(run.path / MEAN, plan.data.mean().read_bytes())
     if initial:
         write_caffemodel(run.path / INITIAL_WEIGHTS, deploy, initial.loaded)
-    for split, labels, path in (
-        ("train", plan.train.labels, run.round_labels(0)),
-        ("val", plan.val.labels, run.path / "labels" / "val.h5"),
-    ):
-        write_labels(path, loss.targets(labels), wiring.label_blob)
-        run.point_at_labels(split, path)
+    _write_definition(plan, run, wiring, solver)
+    _write_given(plan, run, 0)
     return run
+
+
+def _write_given(plan: Plan, run: RunFolder, last_round: int) -> None:
+    val = run.path / "labels" / "val.h5"
+    for path, labels in ((run.round_labels(0), plan.train.labels), (val, plan.val.labels)):
+        write_labels(path, plan.targets(labels), plan.net.wiring.label_blob)
+    run.point_at_labels("train", run.round_labels(last_round))
+    run.point_at_labels("val", val)
 
 
 def _resolved(plan: Plan, record: RunRecord) -> tuple[Wiring, SolverParameter]:
     template = plan.net.wiring
-    inputs = Path(FEATURES if plan.net.backbone else record.data.relative)
-    net = resolve_net(template, plan.method.loss, len(record.attributes), inputs)
+    inputs = Path(
+        FEATURES if plan.net.backbone else LINKS if _is_read_only(plan.data) else record.data.relative
+    )
+    net = resolve_net(template, plan.method.loss, len(record.attributes) + plan.none_class, inputs)
     solver = resolve_solver(
         plan.net,
         plan.settings.seed,
@@ -113,24 +136,41 @@ def _resolved(plan: Plan, record: RunRecord) -> tuple[Wiring, SolverParameter]:
     return Wiring(net, template.source), solver
 
 
-def _write_definition(run: RunFolder, wiring: Wiring, solver: SolverParameter) -> None:
-    run.save()  # first, so that the folder is known as ours
+def _is_read_only(data: DataFolder) -> bool:
+    stores = [data.path / split / IMAGES for split in ("train", "val")]
+    return not all(os.access(path, os.W_OK) for store in stores for path in (store, *store.glob("lock.mdb")))
+
+
+def _write_definition(plan: Plan, run: RunFolder, wiring: Wiring, solver: SolverParameter) -> None:
+    if not plan.net.backbone and _is_read_only(plan.data):
+        for split in ("train", "val"):  # Caffe writes a lock file beside each store, also to read it
+            link = run.path / LINKS / split / IMAGES / "data.mdb"
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.unlink(missing_ok=True)
+            link.symlink_to(
+                os.path.relpath(
+                    (plan.data.path / split / IMAGES / link.name).resolve(), link.parent.resolve()
+                )
+            )
     write_prototxt(run.path / TRAIN_VAL, wiring.net)
     write_prototxt(run.path / SOLVER, solver)
+    if PICTURES not in run.record.parts:
+        save_pictures(run.path / PICTURES, plan.data.pictures())
+    parts = [run.path / name for name in (MEAN, STANDARDISER, PICTURES)] + list(
+        run.path.glob(f"{BACKBONE}/[!.]*")
+    )
+    run.record = replace(run.record, parts=checksums_of(run.path, filter(Path.exists, parts)))
+    run.save()
 
 
-def _store_features(run: RunFolder, backbone: Backbone, splits: Mapping[str, Split]) -> None:
-    """They lie in LMDB like images, so either engine reads them."""
-    backbone.save(run.path / BACKBONE)
-    features = {name: stored_features(backbone, split.images) for name, split in splits.items()}
-    standardiser = Standardiser.fit(features["train"], backbone.blocks)
-    standardiser.write(run.path / STANDARDISER)
-    for name, split in splits.items():
-        folder = run.path / FEATURES / name
-        shutil.rmtree(folder, ignore_errors=True)  # left by a start that was stopped
+def _store_features(plan: Plan, run: RunFolder, backbone: Backbone, standardiser: Standardiser) -> None:
+    """They lie in LMDB like images, so either engine reads them. Each command writes them anew."""
+    for name, split in (("train", plan.train), ("val", plan.val)):
+        features, folder = stored_features(backbone, split.images), run.path / FEATURES / name
+        shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
         with closing(ImageWriter(folder / IMAGES, len(split.labels), 5 * backbone.width)) as writer:
-            rows = zip(standardiser.inputs(features[name]), split.images.digests(), split.labels, strict=True)
+            rows = zip(standardiser.inputs(features), split.images.digests(), split.labels.yes, strict=True)
             for row, digest, labels in rows:
                 writer.add(row, digest, labels)
             writer.commit()
@@ -169,8 +209,21 @@ def _data_link(plan: Plan) -> DataLink:
 
 
 def _extended(plan: Plan, record: RunRecord) -> RunRecord:
-    stages = plan_stages(plan.settings, plan.iterations_per_epoch, after=record.stages[-1]) or record.stages
-    return replace(record, settings=plan.settings, data=_data_link(plan), max_iter=stages[-1].iteration)
+    """For more epochs, and for enough of them to learn from new answers."""
+    done, added = record.stages[-1], record.added_epochs
+    if done.answered != plan.answered:
+        share = 1 if plan.net.backbone else ANSWER_EPOCH_SHARE  # a head's epochs cost nothing
+        needed = max(plan.settings.carve_every, round(share * plan.settings.epochs))
+        added = max(added, done.epoch + needed - plan.settings.epochs)
+    last = (plan.stages_after(done, added) or record.stages)[-1]
+    return replace(
+        record,
+        format_version=RUN.version,
+        settings=plan.settings,
+        data=_data_link(plan),
+        max_iter=last.iteration,
+        added_epochs=added,
+    )
 
 
 def _without_damage(run: RunFolder) -> RunRecord:
@@ -197,7 +250,7 @@ def _refuse_differences(plan: Plan, previous: RunFolder) -> None:
         for name, value in asdict(was.settings).items()
         if name not in ("net", "epochs", "max_iter") and value != getattr(now, name)
     ]
-    if now.epochs < was.stages[-1].epoch:
+    if now.epochs + was.added_epochs < was.stages[-1].epoch:
         differences.append(f"--epochs: {was.stages[-1].epoch} are already done, now {now.epochs}")
     if any(was.data.splits[name] != plan.data.record.splits[name] for name in ("train", "val")):
         differences.append(f"the data: {plan.data.path} holds other train or val images or labels")
@@ -216,4 +269,4 @@ def _refuse_differences(plan: Plan, previous: RunFolder) -> None:
 
 
 def _comparable(message: NetParameter | SolverParameter) -> list[str]:
-    return [line for line in as_text(message).splitlines() if not line.lstrip().startswith(FREE_FIELDS)]
+    return [line for line in as_text(message).splitlines() if not FREE_FIELDS.match(line)]

@@ -126,7 +126,7 @@ def test_the_labels_become_a_table_or_a_data_folder(collection, carve, tmp_path)
     words = "annotate", "labels", collection / "train.csv", "--concepts", tmp_path / "c.txt"
     assert carve(*words).out.split()[2:4] == ["flower", str(counts["rose"])]
     assert carve(*words, "--no-synonyms").out.split()[2:4] == ["flower", "0"]
-    assert "is an input" in carve(*words, "--csv", tmp_path / "c.txt", status=1).err
+    assert "Name a new file" in carve(*words, "--csv", tmp_path / "c.txt", status=1).err
 
     inputs = collection / "train.csv", "--concepts", collection / "concepts.txt"
     shown = carve("annotate", "labels", *inputs, "--csv", tmp_path / "labels.csv").out
@@ -135,5 +135,7 @@ def test_the_labels_become_a_table_or_a_data_folder(collection, carve, tmp_path)
     carve("annotate", "prep", *inputs, *options, "--out", tmp_path / "direct")
     carve("prep", tmp_path / "labels.csv", *options, "--out", tmp_path / "by table")
     data = DataFolder(tmp_path / "direct")
-    assert dict(zip(data.record.attributes, data.split("train").labels.sum(axis=0), strict=True)) == counts
+    assert (
+        dict(zip(data.record.attributes, data.split("train").labels.yes.sum(axis=0), strict=True)) == counts
+    )
     assert data.record.splits == DataFolder(tmp_path / "by table").record.splits

@@ -7,12 +7,13 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, f1_score, precision_recall_fscore_support
 
 from carving.annotate import calibration
-from carving.annotate.measures import Truth, map_samples, measure
+from carving.annotate.measures import map_samples, measure
 from carving.annotate.rules import GRID, Scaling, normalisation_on, tune_rules
+from tests.support import complete, yeses
 
 
 def everything_judged(present):
-    return Truth(present, np.ones_like(present))
+    return complete(present)
 
 
 @pytest.mark.filterwarnings("ignore:No positive class")
@@ -28,7 +29,7 @@ def test_measures_are_scikit_learns_on_each_lines_own_list():
         options = {"average": "binary", "zero_division": 0}
         return np.mean([precision_recall_fscore_support(p[j], s[j], **options)[:3] for p, s, j in rows], 0)
 
-    found = measure(scores, said, Truth(present, judged))
+    found = measure(scores, said, yeses(present, judged))
     assert (found.precision, found.recall, found.mf_samples) == pytest.approx(
         mean_rates(present, said, judged)
     )
@@ -70,14 +71,14 @@ def development():
     true_logits = 2.5 * rng.standard_normal((300, 6)) + [0, 0, -1, 0, 3, 0]
     present = rng.random((300, 6)) < expit(true_logits)
     judged = np.tile([True, True, True, False, True, False], (300, 1))
-    return true_logits - [0.5, 2, 4, 2, np.inf, np.inf], Truth(present & judged, judged)
+    return true_logits - [0.5, 2, 4, 2, np.inf, np.inf], yeses(present & judged, judged)
 
 
 def test_the_papers_runs_against_a_plain_search(development):
     logits, truth = development
     rules = tune_rules(logits, truth)
-    known = truth.judged[0]
-    scores, present = rules["run1"].scaling(logits)[:, known], truth.present[:, known]
+    known = truth.known[0]
+    scores, present = rules["run1"].scaling(logits)[:, known], truth.yes[:, known]
 
     def quality(said):
         hits, sizes = said & present, said.astype(int) + present
@@ -98,7 +99,7 @@ def test_calibration_undoes_each_concepts_silence(development):
     scores, offsets = rule.scaling(logits), rule.scaling.offsets
     assert offsets[:3] == pytest.approx([0.5, 2, 4], abs=0.7)
     assert min(offsets[:3]) < offsets[3] < max(offsets[:3])
-    assert scores[:, 4] == pytest.approx(truth.present[:, 4].mean())
+    assert scores[:, 4] == pytest.approx(truth.yes[:, 4].mean())
     assert rule.decide(scores)[:, 4].all()
     assert not rule.decide(scores)[:, 5].any()
 
@@ -108,7 +109,7 @@ def test_without_priors_calibration_is_platt_scaling(development, monkeypatch):
     monkeypatch.setattr(calibration, "OWN_SPREAD", np.array([100.0, 100.0]))
     slopes, offsets = calibration.fit_lines(logits, truth)
     for column in range(3):
-        platt = LogisticRegression(C=1e6, tol=1e-8).fit(logits[:, [column]], truth.present[:, column])
+        platt = LogisticRegression(C=1e6, tol=1e-8).fit(logits[:, [column]], truth.yes[:, column])
         assert (slopes[column], offsets[column]) == pytest.approx(
             (platt.coef_[0, 0], platt.intercept_[0]), abs=0.02
         )

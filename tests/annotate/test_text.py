@@ -7,7 +7,7 @@ from carving.annotate.concepts import Concept, ConceptFinder, read_concepts
 from carving.annotate.labels import label_by_text
 from carving.annotate.samples import read_samples
 from carving.annotate.texts import ImageText, read_texts
-from carving.data.entries import MAX_LINE_LENGTH
+from carving.data.tables.text import MAX_LINE_LENGTH
 from carving.errors import CarveError
 
 NAMES = ["sunrise/sunset", "mobile-home", "bare soil", "cars", "doe", "can", "café", "bird of prey"]
@@ -44,7 +44,7 @@ def test_which_concepts_a_text_mentions(text, expected):
 def test_an_images_texts_add_up_and_images_without_a_concept_are_dropped(caplog):
     rows = [("a", "a car"), ("b", "mobile"), ("a", "fields"), ("b", "home"), ("c", "sunset")]
     found = label_by_text([ImageText(Path(image), text) for image, text in rows], CONCEPTS)
-    assert [(str(one.image), one.labels) for one in found.examples()] == [
+    assert [(str(image), tuple(labels)) for image, labels in found.found] == [
         ("a", ("cars", "field")),
         ("c", ("sunrise/sunset",)),
     ]
@@ -129,8 +129,8 @@ def read_pair(folder, lists, truth):
 def test_a_line_is_a_sample(tmp_path):
     samples = read_pair(tmp_path, "ab sand\N{NO-BREAK SPACE}Sea\nab sunrise/sunset sand\n", "ab sea\nab\n")
     assert samples.images == [tmp_path / "ab/ab.jpg"] * 2
-    assert samples.truth.judged.tolist() == [[True, False, True], [False, True, True]]
-    assert samples.truth.present.tolist() == [[True, False, False], [False] * 3]
+    assert samples.labels.known.tolist() == [[True, False, True], [False, True, True]]
+    assert samples.labels.yes.tolist() == [[True, False, False], [False] * 3]
 
 
 @pytest.mark.parametrize(

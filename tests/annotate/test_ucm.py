@@ -21,9 +21,9 @@ def test_the_experiment_learns_from_the_benchmarks_training_captions_alone(real_
     }
     del tables["train"][folder / "Images/airplane/airplane01.jpg"]  # test has a copy
     for split, table in tables.items():
-        assert {example.image: ";".join(example.labels) for example in splits[split]} == table
+        assert {image: ";".join(labels) for image, labels in splits[split]} == table
     labels = ucm_annotate.training_labels(folder / "captions.csv", splits["train"], concepts)
-    assert {one.image: ";".join(one.labels) for one in labels["all-labels"].examples()} == tables["train"]
-    assert set(labels["captions"].images) < set(labels["synonyms"].images) <= set(tables["train"])
-    truth = samples_of(splits["val"], labels["captions"].names, "val").truth
-    assert ucm_annotate.without_new_concepts(truth, 0).judged.any(axis=0).sum() == 12
+    assert {image: ";".join(found) for image, found in labels["all-labels"].found} == tables["train"]
+    assert set(labels["captions"].found.images) < set(labels["synonyms"].found.images) <= set(tables["train"])
+    truth = samples_of(splits["val"], splits["val"].labels.names, "val").labels
+    assert ucm_annotate.without_new_concepts(truth, 0).known.any(axis=0).sum() == 12

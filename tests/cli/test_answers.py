@@ -82,7 +82,7 @@ def test_tags_are_what_predict_prints_and_go_back_into_prep(trained, carve, tmp_
     data = DataFolder(
         api.prep(trained.parent / "train.csv", tmp_path / "data", test=tmp_path / "tags.csv", size=16)
     )
-    assert data.split("test").labels.sum() == sum(list(row.values()).count("1") for row in rows)
+    assert data.split("test").labels.yes.sum() == sum(list(row.values()).count("1") for row in rows)
 
 
 def test_thresholds_from_fully_labelled_images(trained, carve, tmp_path):

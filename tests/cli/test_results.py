@@ -33,7 +33,7 @@ def test_eval_counts_each_image_once_at_any_batch_size(
     net.layer[0].input_param.shape[0].dim[0] = batch
     write_prototxt(run / "deploy.prototxt", net)
     result = json.loads(carve("eval", run, "--json", "--engine", engine_name).out)
-    truth = data.split("test").labels
+    truth = data.split("test").labels.yes
     hits = [t[np.argsort(-s)[: t.sum()]].mean() for s, t in zip(caffes_scores, truth, strict=True)]
     assert (result["images"], result["split"]) == (23, "test")
     assert result["precision_at_k"] == pytest.approx(np.mean(hits))

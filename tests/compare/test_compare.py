@@ -9,7 +9,6 @@ from carving.compare.results import Trial, read_comparison, summarise
 from carving.compare.rows import Design
 from carving.compare.runner import compare
 from carving.data.stores import read_labels
-from carving.data.truth import read_truth
 from carving.errors import CarveError
 from carving.files import write_csv
 from carving.folders import locked
@@ -91,7 +90,7 @@ def test_scores_are_those_of_eval(compared, carve):
 
 
 def test_the_control_has_carvings_level_and_the_ceiling_the_truth(compared, data, truth):
-    given = data.split("train").labels
+    given = data.split("train").labels.yes
     carved, flat = (
         read_labels(run_of(compared[0], row).round_labels(1), "wanted") for row in ("carve", "control")
     )
@@ -144,7 +143,7 @@ def test_an_incomplete_truth_is_refused(data, truth):
     ):
         write_csv(truth.with_name("changed.csv"), [("image", "labels"), *changed])
         with pytest.raises(CarveError, match=message):
-            read_truth(truth.with_name("changed.csv"), data)
+            (lambda source, folder: folder.truth(source).yes)(truth.with_name("changed.csv"), data)
 
 
 @pytest.mark.parametrize("seeds", [2, 3, 10])

@@ -4,7 +4,8 @@ import pytest
 from PIL import Image
 
 from carving.data import images
-from carving.data.images import UnreadableImageError, find_images, load_image, read_in_parallel
+from carving.data.images import UnreadableImageError, load_image, read_in_parallel
+from carving.data.walk import Walk
 from carving.errors import CarveError
 from tests.support import noise_image
 
@@ -92,7 +93,7 @@ def test_finding_passes_over_litter_and_survives_a_loop_of_links(tmp_path):
         (tmp_path / name).write_text("x")
     noise_image(tmp_path / ".ipynb_checkpoints/c.png", 0)
     (tmp_path / "deep/up").symlink_to(tmp_path)
-    assert find_images(tmp_path) == wanted
+    assert Walk().images(tmp_path) == wanted
 
 
 def test_parallel_reading_keeps_order_and_stays_close_to_the_consumer():

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from carving.data import images
+from carving.data import images, labelled
 from carving.data import prep as preparing
 from carving.data.folder import DataFolder
 from carving.data.images import load_image
@@ -42,7 +42,7 @@ def test_each_row_has_its_own_pixels_and_labels(data, scenes, name):
     given = {scenes[name].parent / row["image"]: row["labels"] for row in read_csv(scenes[name])}
     split, sources = data.split(name), read_csv(data.path / name / "sources.csv")
     assert len(sources) == len(given)
-    for image, labels, source in zip(split.images, split.labels, sources, strict=True):
+    for image, labels, source in zip(split.images, split.labels.yes, sources, strict=True):
         path = Path(source["image"])
         assert np.array_equal(image, load_image(path, TINY_SIZE, TINY_SIZE))
         assert set(np.array(data.record.attributes)[labels]) == set(given[path].split(";"))
@@ -53,7 +53,7 @@ def test_folders_are_shuffled_counted_and_a_tenth_is_held_out(prep, photos, tmp_
     assert "3 of the 30 training images are held out" in result.err
     train, val = names_in(tmp_path, "train"), names_in(tmp_path, "val")
     assert sorted(train + val) == sorted(f"{seed}.png" for seed in range(30))
-    order = DataFolder(tmp_path / "data").split("train").labels.argmax(axis=1)
+    order = DataFolder(tmp_path / "data").split("train").labels.yes.argmax(axis=1)
     assert (np.diff(order) != 0).sum() > 8
     assert ["dry", str((order == 0).sum()), str(10 - (order == 0).sum())] in map(
         str.split, result.out.split("\n")
@@ -77,8 +77,8 @@ def test_holding_out_takes_whole_images_and_spares_rare_attributes(prep, photos,
     prep(photos, "--seed", seed)
     data = DataFolder(tmp_path / "data")
     train, val = data.split("train"), data.split("val")
-    assert train.labels.any(axis=0).all()
-    assert train.labels.sum() + val.labels.sum() == 55  # no label is lost
+    assert train.labels.yes.any(axis=0).all()
+    assert train.labels.yes.sum() + val.labels.yes.sum() == 55  # no label is lost
     assert set(train.images.digests()).isdisjoint(val.images.digests())
 
 
@@ -89,8 +89,8 @@ def test_two_folders_give_two_training_rows_but_one_test_image(prep, photos, tmp
         noise_image(tmp_path / "test" / name / "t.png", 51)
     prep(photos, "--val", tmp_path / "val", "--test", tmp_path / "test")
     data = DataFolder(tmp_path / "data")
-    assert data.split("train").labels.sum(axis=1).tolist() == [1] * 31
-    assert data.split("test").labels.tolist() == [[True, False, True]]
+    assert data.split("train").labels.yes.sum(axis=1).tolist() == [1] * 31
+    assert data.split("test").labels.yes.tolist() == [[True, False, True]]
 
 
 def test_the_same_picture_leaves_training_whatever_its_name_or_format(prep, photos, tmp_path):
@@ -134,8 +134,8 @@ def test_a_wrong_root_is_refused_in_a_few_lines(prep, tmp_path):
     (tmp_path / "t.txt").write_text("".join(f"{n}.jpg {n % 2}\n" for n in range(500)))
     message = prep(tmp_path / "t.txt", status=1).err
     assert "500 images" in message
-    assert "and 450 more" in message
-    assert len(message.splitlines()) < 60
+    assert "and 490 more" in message
+    assert len(message.splitlines()) < 20
 
 
 @pytest.mark.parametrize(
@@ -143,13 +143,13 @@ def test_a_wrong_root_is_refused_in_a_few_lines(prep, tmp_path):
     [
         (images, "MAX_PIXELS", 399, "megapixels"),
         (images, "MAX_FILE_BYTES", 1000, "MB for an image file"),
-        (preparing, "MAX_ROWS", 29, "limit of 29 rows"),
-        (preparing, "MAX_LABEL_CELLS", 60, "limit of 20 rows"),
+        (labelled, "MAX_ROWS", 29, "limit of 29 rows"),
+        (labelled, "MAX_LABEL_CELLS", 60, "limit of 20 rows"),
     ],
 )
 def test_limits_refuse_before_anything_is_decoded(prep, photos, monkeypatch, module, limit, value, message):
     monkeypatch.setattr(module, limit, value)
-    monkeypatch.delattr(preparing, "load_image")
+    monkeypatch.delattr(preparing, "read_pictures")
     assert message in prep(photos, status=1).err
 
 
@@ -159,16 +159,16 @@ def test_numeric_names_are_one_however_written_and_take_names_from_a_list(prep, 
     noise_image(tmp_path / "t.png", 70)
     (tmp_path / "test.csv").write_text("image,labels\nt.png,2.0;0\n")
     prep(photos, "--test", tmp_path / "test.csv")
-    assert DataFolder(tmp_path / "data").split("test").labels.tolist() == [[True, False, True]]
+    assert DataFolder(tmp_path / "data").split("test").labels.yes.tolist() == [[True, False, True]]
     (tmp_path / "names.txt").write_text("Names\ndry\nsunny\nwet\n")
-    message = prep(photos, "--labels", tmp_path / "names.txt", out="named").err
-    assert "such as 'wet'. Check that its first line, 'Names', names class 0" in message
-    assert DataFolder(tmp_path / "named").record.attributes == ["dry", "Names", "sunny"]
+    prep(photos, "--labels", tmp_path / "names.txt", out="named")
+    assert DataFolder(tmp_path / "named").record.attributes == ["dry", "sunny", "wet"]
 
 
-def test_names_that_are_nearly_the_same_are_pointed_out(prep, photos):
+def test_spaces_underscores_and_hyphens_in_a_name_are_the_same(prep, photos, tmp_path):
     (photos / "dry").rename(photos / "blue sky"), (photos / "wet").rename(photos / "Blue_Sky")
-    assert "'blue sky' and 'Blue_Sky' count as two" in prep(photos).err
+    prep(photos)
+    assert DataFolder(tmp_path / "data").record.attributes == ["Blue_Sky", "sunny"]
 
 
 @pytest.mark.parametrize("name", [" ", "\x1b[31mred", os.fsdecode(b"caf\xe9")])
@@ -197,7 +197,7 @@ def test_a_training_row_keeps_several_positives(prep, photos, tmp_path, header, 
     rows = [f"dry/{number}.png{cells[number % 2]}\n" for number in range(0, 30, 3)]
     (tmp_path / "train.txt").write_text(header + "".join(rows))
     prep(tmp_path / "train.txt", "--root", photos)
-    labels = DataFolder(tmp_path / "data").split("train").labels
+    labels = DataFolder(tmp_path / "data").split("train").labels.yes
     for name, row in zip(names_in(tmp_path, "train"), labels, strict=True):
         assert row.tolist() == [[1, 0, 1], [0, 1, 0]][int(Path(name).stem) % 2]
 
@@ -237,12 +237,12 @@ def test_a_prep_killed_at_any_step_finishes_on_the_next_run(prep, photos, tmp_pa
 
 
 def test_a_second_prep_leaves_the_first_ones_work_alone(prep, photos, tmp_path, monkeypatch):
-    def finish_after_a_second_prep(writer):
+    def fill_after_a_second_prep(*arguments):
         monkeypatch.undo()
         assert "Another command" in prep(photos, "--seed", 1, status=1).err
-        return writer.finish()
+        return preparing._fill(*arguments)
 
-    monkeypatch.setattr(preparing._FolderWriter, "finish", finish_after_a_second_prep)
+    monkeypatch.setattr(preparing, "_fill", fill_after_a_second_prep)
     prep(photos)
     prep(photos, out="alone")
     assert contents(tmp_path / "data") == contents(tmp_path / "alone")
@@ -275,8 +275,8 @@ def test_spellings_are_joined_and_oddities_are_named(prep, photos, tmp_path):
     message = prep(photos, "--test", tmp_path / "test.csv").err
     data = DataFolder(tmp_path / "data")
     assert data.record.attributes == ["dry", "icy", "sunny", "wet"]
-    assert data.split("test").labels.sum(axis=1).tolist() == [1, 1, 0]
-    for part in ("Reading 'DRY' as 'dry'", "No training image has icy", "foggy holds no images"):
+    assert data.split("test").labels.yes.sum(axis=1).tolist() == [1, 1, 0]
+    for part in ("Reading 'DRY' as 'dry'", "No training image has icy", "foggy (0 images)"):
         assert part in message
 
 
@@ -301,7 +301,7 @@ def test_a_strangers_folder_is_not_touched(prep, photos):
 def test_mispaired_stores_stop_a_run(data, train_tiny, tmp_path, damage, message):
     shutil.copytree(data.path, tmp_path / "data")
     with h5py.File(tmp_path / "data/train/labels.h5", "w") as file:
-        file["label"] = damage(data.split("train").labels.astype(np.float32))
+        file["label"] = damage(data.split("train").labels.yes.astype(np.float32))
     with pytest.raises(CarveError, match=f"not a pair: .*{message}"):
         train_tiny(tmp_path / "run", data=DataFolder(tmp_path / "data"))
 
@@ -310,5 +310,5 @@ def test_a_half_copied_store_is_named(data, tmp_path):
     shutil.copytree(data.path, tmp_path / "data")
     store = tmp_path / "data/train/images.lmdb/data.mdb"
     store.write_bytes(store.read_bytes()[:20_000])
-    with pytest.raises(CarveError, match="cut short"):
+    with pytest.raises(CarveError, match="data.mdb is missing or damaged"):
         DataFolder(tmp_path / "data").split("train")

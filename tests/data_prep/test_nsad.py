@@ -26,7 +26,7 @@ def test_the_script_prints_its_counts_beside_the_papers(tmp_path):
     lines = [" ".join(line.split()) for line in done.stdout.splitlines()]
     assert {"pairs 3 22", "train rows 9 46008", "test rows with several labels 2 1 or more"} <= set(lines)
     assert "in: pairs; train rows; val rows; test rows; fewest training rows of a pair.\n" in done.stderr
-    assert DataFolder(tmp_path / "data").split("test").labels.sum(axis=0).tolist() == [2, 2, 1]
+    assert DataFolder(tmp_path / "data").split("test").labels.yes.sum(axis=0).tolist() == [2, 2, 1]
 
 
 def test_what_is_missing_is_named(tmp_path):

@@ -12,7 +12,7 @@ import scipy.io
 from PIL import Image
 
 from carving.data.folder import DataFolder
-from carving.data.tables import read_names
+from carving.data.tables.names import read_names
 from carving.errors import CarveError
 from tests.support import ROOT, TINY_NET
 

@@ -8,6 +8,7 @@ from PIL import Image
 
 from carving.data.folder import DataFolder
 from carving.errors import CarveError
+from carving.outputs import Output
 from tests.support import ROOT, read_csv
 
 
@@ -16,7 +17,7 @@ def test_the_recipe_gives_the_stored_split(real_data):
     for name, examples in splits.items():
         table = real_data / f"ucmerced/split/{name}.csv"
         stored = [((table.parent / row["image"]).resolve(), row["labels"]) for row in read_csv(table)]
-        assert [(example.image.resolve(), ";".join(example.labels)) for example in examples] == stored
+        assert [(image.resolve(), ";".join(labels)) for image, labels in examples] == stored
 
 
 def test_the_published_layout_with_its_tiffs_and_its_duplicate(real_data, tmp_path):
@@ -46,10 +47,10 @@ def test_the_folds_and_the_truth_leave_the_test_images_out(real_data, tmp_path):
         for name in ("train", "val")
         for row in read_csv(stored / f"{name}_all_labels.csv")
     }
-    ucmerced.write_truth(complete, tmp_path / "truth.csv")
+    ucmerced.write_truth(complete, Output(tmp_path / "truth.csv", "truth"))
     assert {Path(row["image"]): row["labels"] for row in read_csv(tmp_path / "truth.csv")} == hidden
     folds = [ucmerced.fold(complete, number) for number in range(ucmerced.FOLDS)]
-    assert {one.image: ";".join(one.labels) for fold in folds for one in fold["test"]} == hidden
+    assert {image: ";".join(labels) for fold in folds for image, labels in fold["test"]} == hidden
     for fold in folds:
-        assert sorted(one.image for split in fold.values() for one in split) == sorted(hidden)
-        assert {len(one.labels) for one in fold["train"] + fold["val"]} == {1}
+        assert sorted(image for split in fold.values() for image in split.images) == sorted(hidden)
+        assert {len(labels) for _, labels in [*fold["train"], *fold["val"]]} == {1}

@@ -1,3 +1,4 @@
+import gzip
 import json
 
 import numpy as np
@@ -17,8 +18,12 @@ def test_from_the_download_to_submissions(tmp_path, carve, monkeypatch):
     monkeypatch.setenv("CARVING_CACHE", str(tmp_path / "cache"))
     clef, out = tmp_path / "clef 2014/webupv", tmp_path / "annotator"
     write_collection(clef)
+    scofeat = gzip.decompress((clef / "train_textual.scofeat.gz").read_bytes()).decode().splitlines()
+    (clef / "train_textual.scofeat.gz").write_bytes(gzip.compress("\n".join(scofeat[:30]).encode()))
+    (clef / "train2_textual.scofeat").write_text("\n".join(scofeat[30:]))
     webupv.main(list(map(str, [clef.parent, "--out", out, *BACKBONE])))
     record = json.loads((out / "annotator.json").read_text())
+    assert record["images"] + record["dropped"] == 60
     assert record["concepts"][0]["name"] == "deep-sea"  # new in the test set
     assert record["rules"]["run2"]["thresholds"][0] == record["rules"]["run1"]["thresholds"][0]
 

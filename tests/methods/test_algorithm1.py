@@ -9,14 +9,14 @@ from carving.arrays import HOST
 from carving.engines.torch import devices
 from carving.methods.algorithm1 import pseudo_labels
 from carving.methods.targets import class_indices, soft_targets
-from tests.support import literal_algorithm_1
+from tests.support import literal_algorithm_1, yeses
 
 
 def assert_equals_the_paper(v, given, gamma, block_elements=50):
     v, given = np.array(v, np.float32), np.array(given, bool)
     expected = literal_algorithm_1(v, [set(np.flatnonzero(row)) for row in given], given.shape[1], gamma)
     for workspace in (HOST, devices.workspace(torch.device("cpu"))):
-        found = pseudo_labels(v, given, gamma, replace(workspace, block_elements=block_elements))
+        found = pseudo_labels(v, yeses(given), gamma, replace(workspace, block_elements=block_elements))
         np.testing.assert_allclose(found, expected, rtol=1e-6)
 
 
@@ -54,7 +54,7 @@ def test_edge_inputs(v, given, gamma):
 def test_both_bounds_are_inclusive():
     v = np.array([[8], [3.9], [4], [6], [8], [8.1]], np.float32)  # the first row makes h = 8
     given = np.array([[1, 0]] + [[0, 1]] * 5, bool)
-    assert pseudo_labels(v, given, 0.5)[:, 0] == pytest.approx([0.95, 0.05, 0.5, 0.75, 1, 0.05])
+    assert pseudo_labels(v, yeses(given), 0.5)[:, 0] == pytest.approx([0.95, 0.05, 0.5, 0.75, 1, 0.05])
 
 
 def test_it_is_pure_and_needs_less_memory_than_its_input():
@@ -62,7 +62,7 @@ def test_it_is_pure_and_needs_less_memory_than_its_input():
     v, given = rng.random((4000, 500), np.float32), np.eye(40, dtype=bool)[rng.integers(40, size=4000)]
     v.flags.writeable = given.flags.writeable = False
     tracemalloc.start()
-    pseudo_labels(v, given, 0.7)
+    pseudo_labels(v, yeses(given), 0.7)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < v.nbytes  # z would take 40 times as much
@@ -70,6 +70,6 @@ def test_it_is_pure_and_needs_less_memory_than_its_input():
 
 def test_first_targets():
     given = np.array([[0, 1, 0], [1, 0, 1]] * 50, bool)
-    np.testing.assert_allclose(soft_targets(given)[:2], [[0.05, 0.95, 0.05], [0.95, 0.05, 0.95]])
-    assert set(class_indices(given)[::2]) == {1}
-    assert set(class_indices(given)[1::2]) == {0, 2}
+    np.testing.assert_allclose(soft_targets(yeses(given))[:2], [[0.05, 0.95, 0.05], [0.95, 0.05, 0.95]])
+    assert set(class_indices(yeses(given))[::2]) == {1}
+    assert set(class_indices(yeses(given))[1::2]) == {0, 2}

@@ -6,6 +6,7 @@ from sklearn.metrics import average_precision_score
 from carving.methods import METHODS, Evidence, teacher
 from carving.methods.cross_carving import likelihoods
 from carving.methods.teacher import Teacher
+from tests.support import yeses
 
 
 def weak_set(seed, rows=600, attributes=8, per_image=2.5, noise=0.3):
@@ -65,18 +66,45 @@ def test_a_second_opinion_counts_only_if_it_helps():
 @pytest.mark.parametrize(("attributes", "per_image"), [(5, 1.2), (5, 2.5), (17, 3.3), (40, 1.2), (40, 3.5)])
 def test_pseudo_labels_find_hidden_positives_and_are_not_squeezed(attributes, per_image):
     features, given, truth = weak_set(0, 1500, attributes, per_image, noise=0.15)
-    evidence = Evidence(features, given)
+    evidence = Evidence(features, yeses(given))
     targets = METHODS["cross-carve"].relabel(evidence)
     assert (targets[given] == np.float32(0.95)).all()
     assert 0 <= targets.min() <= targets.max() <= 0.95
     hidden = truth & ~given
     assert targets[hidden].mean() > max(0.1, 5 * targets[~truth].mean())
-    scores = likelihoods(evidence.teacher(), given)
+    scores = likelihoods(evidence.teacher(), yeses(given))
     assert average_precision_score(truth[~given], scores[~given]) > 0.8
 
 
 @pytest.mark.parametrize("features", [np.zeros((30, 4)), np.ones((30, 1)), np.eye(2), np.ones((1, 3))])
 def test_features_that_say_nothing_give_valid_targets(features):
     given = np.eye(3, dtype=bool)[np.arange(len(features)) % 2]  # the third attribute has no row
-    targets = METHODS["cross-carve"].relabel(Evidence(features.astype(np.float32), given))
+    targets = METHODS["cross-carve"].relabel(Evidence(features.astype(np.float32), yeses(given)))
     assert ((targets >= 0) & (targets <= 0.95)).all()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_rule_equals_a_naive_loop_over_its_formulas(seed):
+    features, given, truth = weak_set(seed, rows=30, attributes=5)
+    looked = np.random.default_rng(seed).random(truth.shape) < 0.2 * (seed % 2)
+    labels = yeses(given | (truth & looked), ~truth & looked)
+    evidence, rows, columns = Evidence(features, labels), range(30), range(5)
+    left_out, y = evidence.teacher().left_out(labels.yes), [np.flatnonzero(row) for row in labels.yes]
+    q = [[max(left_out[r, m], 0.02 / 5) for m in columns] for r in rows]
+
+    def together(a, b):
+        return sum(q[r][two] / len(y[r]) for one, two in ((a, b), (b, a)) for r in rows if one in y[r])
+
+    e = np.zeros((30, 5))
+    for r in rows:
+        for m in columns:
+            c = np.mean([together(a, m) / sum(together(a, b) for b in columns) for a in y[r]])
+            e[r, m] = q[r][m] ** 0.8 * c**0.2 / max(q[r]) ** 0.5
+    e /= np.mean([e[r, m] for r in rows for m in y[r]])
+
+    def curve(x):
+        return 1 / (1 + np.exp(-5 * (x - 0.7)))
+
+    expected = 0.95 * (curve(e) - curve(0)) / (1 - curve(0))
+    expected[labels.yes], expected[labels.no] = 0.95, 0
+    np.testing.assert_allclose(METHODS["cross-carve"].relabel(evidence), expected, atol=1e-5)

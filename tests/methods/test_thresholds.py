@@ -3,6 +3,7 @@ import pytest
 from sklearn.metrics import f1_score
 
 from carving.methods.thresholds import decide, labelled_thresholds, weak_thresholds
+from tests.support import complete, yeses
 
 
 def squeezed_scores(rng, attributes, per_image):
@@ -20,8 +21,8 @@ def test_one_label_per_image_is_enough_for_good_answers(attributes, per_image):
     weak, labelled = (
         f1_score(truth[500:], decide(scores[500:], thresholds), average="micro")
         for thresholds in (
-            weak_thresholds(scores[:500], given[:500]),
-            labelled_thresholds(scores[:500], truth[:500]),
+            weak_thresholds(scores[:500], yeses(given[:500])),
+            labelled_thresholds(scores[:500], complete(truth[:500])),
         )
     )
     assert f1_score(truth, scores > 0.5, average="micro") < 0.85 < weak < labelled
@@ -30,10 +31,20 @@ def test_one_label_per_image_is_enough_for_good_answers(attributes, per_image):
 def test_the_answers_do_not_depend_on_where_a_loss_puts_the_absent():
     scores, given, _ = squeezed_scores(np.random.default_rng(0), 17, 3.3)
     raised = 0.5 + scores / 3  # as EM leaves them
-    for rule in (weak_thresholds, labelled_thresholds):
-        assert (decide(scores, rule(scores, given)) == decide(raised, rule(raised, given))).mean() > 0.999
+    for rule, labels in ((weak_thresholds, yeses(given)), (labelled_thresholds, complete(given))):
+        assert (decide(scores, rule(scores, labels)) == decide(raised, rule(raised, labels))).mean() > 0.999
 
 
 def test_an_attribute_that_val_lacks_takes_the_others_level():
     scores = np.array([[0.8, 0.1, 0.0], [0.1, 0.4, 0.0]], np.float32)
-    assert weak_thresholds(scores, np.eye(2, 3, dtype=bool))[2] == pytest.approx(0.4 * 0.6)
+    assert weak_thresholds(scores, yeses(np.eye(2, 3)))[2] == pytest.approx(0.4 * 0.6)
+
+
+def test_known_noes_raise_the_thresholds_above_themselves():
+    scores, given, _ = squeezed_scores(np.random.default_rng(0), 5, 1.2)
+    empty = np.arange(2000) < 100
+    scores[empty], given[empty] = 0.45, False  # as a net scores photos unlike any that it has seen
+    assert decide(scores[empty], weak_thresholds(scores, yeses(given))).all()
+    said = decide(scores, weak_thresholds(scores, yeses(given, np.tile(empty[:, None], 5))))
+    assert not said[empty].any()
+    assert said[given].mean() > 0.75

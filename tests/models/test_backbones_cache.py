@@ -67,7 +67,7 @@ def test_an_interruption_keeps_whole_shards():
 def test_two_commands_at_once_both_keep_their_work():
     first, second = FeatureCache(RawPixels()), FeatureCache(RawPixels())
     for command, rows in ((first, range(20)), (second, range(10, 30))):
-        command.add(((f"image {row}", IMAGES[row]) for row in rows), 20)
+        command.add((f"image {row}", IMAGES[row]) for row in rows)
     assert fetch(list(range(30))) == []
 
 

@@ -100,7 +100,7 @@ def test_the_table_sorts_and_a_click_on_it_picks_the_attribute(visit, run_report
     for descending in (True, False):
         table.get_by_role("button", name="Test images").click()
         counts = [int(text) for text in table.locator("td:nth-child(3)").all_text_contents()]
-        assert counts == sorted(study.data.split("test").labels.sum(axis=0), reverse=descending)
+        assert counts == sorted(study.data.split("test").labels.yes.sum(axis=0), reverse=descending)
     names = study.data.record.attributes
     table.get_by_role("link", name=names[-1]).click()
     assert cards(gallery)[0]["tags"][0][2] == names[-1]

@@ -9,7 +9,6 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from carving.data.folder import DataFolder
 from carving.data.stores import write_labels
-from carving.data.truth import read_truth
 from carving.errors import CarveError
 from carving.files import file_checksum
 from carving.metrics import score
@@ -72,7 +71,7 @@ def test_a_head_on_features_has_images_but_no_filters(train_tiny, caffe, tmp_pat
 
 
 def test_rounds_agree_with_scikit_learn_whatever_the_label_blob_is_called(copied, study):
-    given, truth = study.data.split("train").labels, read_truth(study.truth, study.data)
+    given, truth = study.data.split("train").labels.yes, study.data.truth(study.truth).yes
     targets = np.round(np.random.default_rng(0).random(given.shape) + truth / 3, 1)  # with ties
     write_labels(copied.round_labels(2), targets, "tags")
     first, second = rounds.read_rounds(copied, given, truth)
@@ -91,7 +90,7 @@ def test_rounds_agree_with_scikit_learn_whatever_the_label_blob_is_called(copied
 
 
 def test_a_sample_of_rows_keeps_targets_and_truth_together(copied, study, monkeypatch):
-    given, truth = study.data.split("train").labels, read_truth(study.truth, study.data)
+    given, truth = study.data.split("train").labels.yes, study.data.truth(study.truth).yes
     write_labels(copied.round_labels(1), truth)
     monkeypatch.setattr(rounds, "MAX_ROWS", 20)
     assert rounds.read_rounds(copied, given, truth)[0].recovery.auc == 1
@@ -109,7 +108,7 @@ def test_a_sample_of_rows_keeps_targets_and_truth_together(copied, study, monkey
 def test_a_damaged_round_is_named(copied, study, damage):
     damage(copied.round_labels(2))
     with pytest.raises(CarveError, match=r"round_002\.h5 .* Restore it"):
-        rounds.read_rounds(copied, study.data.split("train").labels, None)
+        rounds.read_rounds(copied, study.data.split("train").labels.yes, None)
 
 
 def test_mistakes_get_one_message_and_write_nothing(carve, copied, study, data, tmp_path):

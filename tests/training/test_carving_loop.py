@@ -123,7 +123,7 @@ def test_softmax(train_tiny, data, caffe, tmp_path):
     run = train_tiny(tmp_path / "run", method="softmax")
     assert read_net(run.path / "train_val.prototxt").layer[-1].type == "SoftmaxWithLoss"
     assert np.array_equal(
-        read_labels(run.round_labels(0), "wanted"), data.split("train").labels.argmax(axis=1)
+        read_labels(run.round_labels(0), "wanted"), data.split("train").labels.yes.argmax(axis=1)
     )
     assert run.tagger(caffe).scores(data.split("test").images, 23).sum(axis=1) == pytest.approx(1, abs=1e-5)
     assert run.record.stages[-1].loss < run.record.stages[0].loss

@@ -34,7 +34,7 @@ def test_a_loss_that_caffe_lacks_takes_the_torch_engine(carve, data, tmp_path):
 
 def test_cross_carving_rewrites_the_label_file_on_either_engine(train_tiny, engine, data, tmp_path):
     run = train_tiny(tmp_path / "run", method="cross-carve", engine=engine)
-    given = data.split("train").labels
+    given = data.split("train").labels.yes
     first, last = (read_labels(run.round_labels(number), "wanted") for number in (1, 2))
     assert (last[given] == np.float32(0.95)).all()
     assert last[~given].std() > 0.05

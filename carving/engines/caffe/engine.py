@@ -50,6 +50,9 @@ class CaffeEngine(Engine):
     def parameter_shapes(self, net: NetParameter) -> Shapes:
         return {name: [tuple(shape) for shape in blobs] for name, blobs in self._open_net(net)["shapes"]}
 
+    def blob_shapes(self, net: NetParameter) -> dict[str, tuple[int, ...]]:
+        return {name: tuple(shape) for name, shape in self._open_net(net)["blobs"]}
+
     def _open_net(self, net: NetParameter) -> Message:
         _refuse_unasked_code(net)
         with _as_file(net) as path:

@@ -3,7 +3,7 @@
 import re
 import signal
 
-FATAL = re.compile(r"^F\d{4} [^\]]*\] (.*)", re.MULTILINE)
+FATAL = re.compile(r"^F\d{4,8} [^\]]*\] (.*)", re.MULTILINE)
 PROTOBUF_ERROR = re.compile(r"^\[libprotobuf ERROR [^\]]*\] (.*)", re.MULTILINE)
 CREATING_LAYER = re.compile(r"\] Creating layer (.*)")
 NET_BUILT = "Network initialization done"

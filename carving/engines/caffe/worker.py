@@ -96,7 +96,10 @@ class Worker:
     def open_net(self, net: str) -> Message:
         self.solver = self.net = None
         self.net = self.caffe.Net(net, self.caffe.TEST)
-        return {"shapes": [[name, [list(b.shape) for b in blobs]] for name, blobs in self.net.params.items()]}
+        return {
+            "shapes": [[name, [list(b.shape) for b in blobs]] for name, blobs in self.net.params.items()],
+            "blobs": [[name, list(blob.shape)] for name, blob in self.net.blobs.items()],
+        }
 
     def load(self, weights: str, mean: np.ndarray, scale: float) -> Message:
         self.net.copy_from(weights)

@@ -20,6 +20,7 @@ from carving.engines.torch.solver import Solver, SolverMemory
 from carving.engines.torch.transform import Transform
 from carving.formats.caffe_pb2 import TEST, TRAIN, NetParameter
 from carving.formats.caffemodel import Shapes
+from carving.formats.deploy import with_stored_statistics
 from carving.formats.prototxt import read_net
 
 # A GPU would idle on a deploy net's small batches, and while each result is fetched.
@@ -42,8 +43,6 @@ class _Latest:
 
 
 class TorchEngine(Engine):
-    takes_own_losses = True
-
     def __init__(self, device: str = "cpu", precision: str = "auto") -> None:
         self.device = torch.device(device)
         if precision == "auto":
@@ -57,6 +56,9 @@ class TorchEngine(Engine):
 
     def parameter_shapes(self, net: NetParameter) -> Shapes:
         return self._deploy(net).shapes
+
+    def blob_shapes(self, net: NetParameter) -> dict[str, tuple[int, ...]]:
+        return self._deploy(net).blob_shapes
 
     def _deploy(self, net: NetParameter) -> Net:
         return Net(net, Context(TEST, torch.Generator(self.device)))
@@ -102,7 +104,8 @@ class TorchEngine(Engine):
             batch_size = max(batch_size, min(GPU_BATCH_PIXELS // (height * width), 512))
             per_fetch = GPU_BATCHES_PER_FETCH
         with _naming_lack_of_memory():
-            net = self._deploy(model.net)
+            # With a batch's statistics, BatchNorm would also change the weights that are held for training.
+            net = self._deploy(with_stored_statistics(model.net))
             kept = self._in_memory(model.weights)
             net.load(kept.weights if kept else read_weights(model.weights))
             transform = Transform(model.mean, model.scale, (height, width), self.device, self.dtype)

@@ -65,6 +65,7 @@ class Net:
                 )
             )
             writers.update(dict.fromkeys([*bottoms, *tops], layer))
+        self.blob_shapes = {name: tuple(blob.shape) for name, blob in blobs.items()}
 
     def _trace(self, layer: Layer, bottoms: list[Tensor]) -> Sequence[Tensor]:
         """Runs a layer on tensors that have shapes and no values."""

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 
-from carving.arrays import Floats, Labels
+from carving.arrays import Floats, Mask
 from carving.metrics import AttributeScores
 from carving.report.drawing import FAINT, GREY, INK, SKY, WIDTH, label, new_figure
 
@@ -18,7 +18,7 @@ SIDE_BY_SIDE = 24  # attributes in two matrices, or in one with its numbers
 NAME_LENGTH = 22
 
 
-def co_occurrence(labels: Labels) -> Floats:
+def co_occurrence(labels: Mask) -> Floats:
     """[a, b] is the share of the images with a that also have b; NaN where no image has a."""
     present = labels.astype(np.float32)
     both = present.T @ present

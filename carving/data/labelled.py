@@ -1,0 +1,93 @@
+"""Image files with their labels, as a user supplies them."""
+
+from array import array
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from carving.arrays import Indices
+from carving.errors import CarveError
+from carving.labels import NO, YES, Labels, commonest_spellings, name_key
+
+MAX_ROWS = 1_500_000
+MAX_LABEL_CELLS = 200_000_000  # rows x attributes; Caffe loads them all, as float32
+
+
+@dataclass(frozen=True)
+class LabelledImages:
+    images: list[Path]  # one to a row; an image may have several rows
+    labels: Labels
+    table: Path | None = None  # with `lines`, for messages
+    lines: Sequence[int] = ()
+
+    @classmethod
+    def of(cls, rows: Iterable[tuple[Path, Iterable[str]]]) -> "LabelledImages":
+        """From each image with the attributes that it has. The others are unknown."""
+        images, collector = [], Collector()
+        for row, (image, names) in enumerate(rows):
+            images.append(image)
+            for name in names:
+                collector.add(row, name, YES)
+        return cls(images, collector.labels(len(images)))
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __iter__(self) -> Iterator[tuple[Path, list[str]]]:
+        """Each image with the attributes that it is known to have."""
+        return ((image, self.labels.names_in(row)) for row, image in enumerate(self.images))
+
+    def take(self, rows: Indices | list[int]) -> "LabelledImages":
+        lines = [self.lines[row] for row in rows] if self.table else ()
+        return LabelledImages([self.images[row] for row in rows], self.labels[rows], self.table, lines)
+
+    def completed(self) -> "LabelledImages":
+        return replace(self, labels=self.labels.completed())
+
+    def origin(self, row: int) -> str:
+        return f"{self.table}, line {self.lines[row]}" if self.table and self.lines[row] else ""
+
+
+class Collector:
+    """Gathers labels one by one, before the rows and the attributes are known."""
+
+    def __init__(self) -> None:
+        self._column: dict[str, int] = {}  # by key
+        self._spellings: Counter[str] = Counter()
+        self._marks = array("q")  # row, column and value in turn
+
+    def __len__(self) -> int:
+        """The number of attributes so far."""
+        return len(self._column)
+
+    def add(self, row: int, name: str, value: int) -> None:
+        self._spellings[name] += 1
+        self._marks.extend((row, self._column.setdefault(name_key(name), len(self._column)), value))
+
+    def contradiction(self) -> tuple[int, str] | None:
+        """A row and an attribute that were given both a yes and a no."""
+        row, column, value = np.array(self._marks, np.intp).reshape(-1, 3).T
+        place = row * len(self) + column
+        both = np.intersect1d(place[value == YES], place[value == NO])
+        return (int(both[0] // len(self)), list(self._column)[both[0] % len(self)]) if both.size else None
+
+    def labels(self, rows: int) -> Labels:
+        check_amount(rows, len(self))
+        names = commonest_spellings(self._spellings)
+        row, column, value = np.array(self._marks, np.intp).reshape(-1, 3).T
+        cells = np.zeros((rows, len(names)), np.int8)
+        for wanted in (NO, YES):
+            cells[row[value == wanted], column[value == wanted]] = wanted
+        return Labels(names, cells[:, [self._column[name_key(name)] for name in names]])
+
+
+def check_amount(rows: int, attributes: int) -> None:
+    if rows > MAX_ROWS or rows * attributes > MAX_LABEL_CELLS:
+        raise CarveError(
+            f"{rows:,} rows with {attributes} attributes are over the limit of "
+            f"{min(MAX_ROWS, MAX_LABEL_CELLS // max(attributes, 1)):,} rows for that many. Use a part of "
+            "the data."
+        )

@@ -1,0 +1,53 @@
+"""The options that settle how a table or folder is read, and what a reader gives back."""
+
+from dataclasses import dataclass, fields
+from typing import Literal
+
+from carving.errors import CarveError
+from carving.labels import Labels, name_key
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Each field is the option of that name. None is needed for input that can be read in only one way."""
+
+    root: str | None = None  # where a table's paths start
+    labels: str | None = None  # a file that names class numbers
+    first_class: int | None = None  # the number of that file's first name
+    image_column: str | None = None
+    label_columns: tuple[str, ...] = ()  # those that list attributes
+    answer_column: str | None = None  # the one that says yes or no to the row's attribute
+    ignore: tuple[str, ...] = ()  # columns and sub-folders
+    separator: str | None = None  # between the labels in a cell
+    unknown: str | None = None  # the mark for "nobody looked"
+    empty: Literal["skip", "none"] = "skip"  # a training row that names no attribute
+    subfolders: Literal["ignore", "labels"] | None = None  # the folders inside an attribute's folder
+
+    def __post_init__(self) -> None:
+        if self.empty not in ("skip", "none") or self.subfolders not in (None, "ignore", "labels"):
+            raise CarveError("--empty takes skip or none, and --subfolders takes ignore or labels.")
+
+    def ignores(self, name: str) -> bool:
+        return name_key(name) in map(name_key, self.ignore)
+
+    def as_options(self) -> list[str]:
+        chosen = {
+            one.name: getattr(self, one.name)
+            for one in fields(self)
+            if getattr(self, one.name) != one.default
+        }
+        return [
+            f"--{name.replace('_', '-')}={','.join(value) if isinstance(value, tuple) else value}"
+            for name, value in chosen.items()
+        ]
+
+
+@dataclass(frozen=True)
+class Entries:
+    """A table's rows, before its paths are looked up."""
+
+    images: list[str]  # as written
+    lines: list[int]
+    labels: Labels
+    notes: list[str]  # how it was read, for the summary
+    only_yeses: bool = False  # the table has no way to say no

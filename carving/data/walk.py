@@ -1,0 +1,77 @@
+"""Finding the images in a folder, and counting every file that is passed over."""
+
+import logging
+import os
+import re
+from collections import Counter
+from pathlib import Path
+
+from carving.data.images import has_image_suffix
+from carving.errors import CarveError, some_of
+
+log = logging.getLogger(__name__)
+
+# What operating systems, file servers and notebooks leave in folders.
+LITTER = re.compile(
+    r"\..*|__MACOSX|__pycache__|@(eaDir|Recycle|Recently-Snapshot|Transcode|tmp|Syno\w+|__thumb)|#(recycle|"
+    r"snapshot)|"
+    r"~snapshot|\$RECYCLE\.BIN|RECYCLER|System Volume Information|lost\+found|_vti_\w+|Network Trash Folder|"
+    r"Temporary Items|TheVolumeSettingsFolder|Thumbs\.db|desktop\.ini",
+    re.IGNORECASE,
+)
+
+
+def is_visible(name: str) -> bool:
+    return not LITTER.fullmatch(name)
+
+
+class Walk:
+    def __init__(self) -> None:
+        self.passed_over: Counter[str] = Counter()  # by kind
+
+    def images(self, folder: Path) -> list[Path]:
+        """In the folder and below it, in order. Links are followed, each folder once."""
+        found: list[Path] = []
+        seen = set()
+        for parent, folders, files in os.walk(folder, onerror=_raise, followlinks=True):
+            real = os.path.realpath(parent)
+            if real in seen:
+                folders.clear()
+                continue
+            seen.add(real)
+            folders[:] = sorted(filter(self.keeps, folders))
+            found += [Path(parent, name) for name in sorted(files) if self.is_image(name)]
+        return found
+
+    def keeps(self, name: str) -> bool:
+        self.passed_over["hidden or system"] += not is_visible(name)
+        return is_visible(name)
+
+    def is_image(self, name: str) -> bool:
+        if self.keeps(name) and not has_image_suffix(name):
+            self.passed_over[Path(name).suffix.lower() or "with no suffix"] += 1
+        return is_visible(name) and has_image_suffix(name)
+
+    def notes(self) -> list[str]:
+        kinds = some_of(f"{count:,} {kind}" for kind, count in self.passed_over.most_common() if count)
+        return [f"files passed over: {kinds}"] if kinds else []
+
+
+def _raise(error: OSError) -> None:
+    raise error
+
+
+def image_files(named: list[Path]) -> list[Path]:
+    """The named files, and the images in the named folders, each once."""
+    if not named:
+        raise CarveError("Name the images to score, after the run folder.")
+    paths = []
+    for path in named:
+        walk = Walk()
+        found = walk.images(path) if path.is_dir() else [path]
+        for note in walk.notes():
+            log.info("%s: %s", path, note)
+        if not found:
+            raise CarveError(f"{path} holds no images. Name image files, or a folder that has some.")
+        paths += found
+    return list(dict.fromkeys(paths))
