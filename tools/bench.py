@@ -57,6 +57,7 @@ class Stopwatch(Engine):
 
     def __init__(self, engine: Engine) -> None:
         self._engine, self.description, self.workspace = engine, engine.description, engine.workspace
+        self.name = engine.name
         self.stages: list[list[float]] = []
         self.carving_seconds: list[float] = []
 

@@ -50,11 +50,11 @@ class ScoringEngine(Engine):
 
     def __init__(self, name: str = "auto") -> None:
         _check_names(name, "float32")
-        self._name = name
+        self.name = name
 
     @cached_property
     def _engine(self) -> Engine:
-        engine = open_engine(self._name, "float32")
+        engine = open_engine(self.name, "float32")
         log.info("Scoring with %s.", engine.description)
         return engine
 

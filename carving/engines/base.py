@@ -76,6 +76,7 @@ def centre_crop(image: np.ndarray, height: int, width: int) -> np.ndarray:
 
 
 class Engine(ABC):
+    name: str  # as --engine takes it
     description: str  # such as "Caffe 1.0.0 on the CPU"
     workspace: Workspace = HOST  # for the arithmetic between stages
 

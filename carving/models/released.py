@@ -38,7 +38,6 @@ class ReleasedFiles:
 def released_tagger(files: ReleasedFiles, engine: Engine, data: DataFolder | None = None) -> CaffeTagger:
     """`data` is the folder that it will be scored on, if any: its attributes must be told from the
     outputs."""
-    need_mean(files.mean, files.deploy)
     net = read_deploy(files.deploy)
     _, channels, height, width = net.layer[0].input_param.shape[0].dim
     mean = released_mean(files.mean, channels)
@@ -52,6 +51,7 @@ def released_tagger(files: ReleasedFiles, engine: Engine, data: DataFolder | Non
         _, outputs, *extent = engine.blob_shapes(net)[blob]
     except EngineError as error:
         raise CarveError(f"{error} Check {files.deploy}.") from None
+    need_mean(files.mean, files.deploy)
     if math.prod(extent) > 1 and not files.average:
         raise CarveError(
             f"{blob!r} holds {outputs} maps of {' x '.join(map(str, extent))}, not a score for each class. "

@@ -26,6 +26,10 @@ def check_can_learn(wiring: Wiring, pretrained: Collection[str]) -> None:
                 )
     objectives = [layer for layer in layers if layer.type.endswith("Loss") or any(layer.loss_weight)]
     useful = {layer.name for layer in leading_to([top for one in objectives for top in one.bottom], layers)}
+    if not {blob for layer in layers for blob in layer.bottom} <= {
+        blob for layer in layers for blob in layer.top
+    }:
+        return  # a misspelt blob, which the engine names
     filled = set()  # the names of shared parameters
     for layer in (layer for layer in layers if layer.type in WEIGHTED):
         if layer.name not in useful:

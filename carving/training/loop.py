@@ -9,7 +9,7 @@ import numpy as np
 
 from carving.arrays import Floats
 from carving.data.stores import write_labels
-from carving.engines import open_engine
+from carving.engines import ScoringEngine, open_engine
 from carving.engines.base import DivergedError, Engine, EngineError, OwnLoss, Stage
 from carving.errors import CarveError
 from carving.folders import RUN
@@ -76,7 +76,13 @@ def _run_stages(
             losses.clear()
             save_snapshot = engine.train(_work(plan, run, stage), on_step)
             scores = run.tagger_after(stage, engine).scores(val_inputs, len(val_inputs))
-            _refuse_constant(plan, stage, scores)
+            if _are_constant(scores):  # bfloat16 may only have rounded a young net's differences away
+                committed.result()
+                save_snapshot()
+                with ScoringEngine(engine.name) as exact:
+                    _refuse_constant(
+                        plan, stage, run.tagger_after(stage, exact).scores(val_inputs, len(val_inputs))
+                    )
             record = StageRecord(
                 **asdict(stage),
                 loss=sum(losses) / len(losses),
@@ -95,8 +101,12 @@ def _run_stages(
         committed.result()
 
 
+def _are_constant(scores: Floats) -> bool:
+    return len(scores) > 1 and bool((np.ptp(scores, axis=0) <= 1e-7 * scores.max(axis=0)).all())
+
+
 def _refuse_constant(plan: Plan, stage: PlannedStage, scores: Floats) -> None:
-    if len(scores) > 1 and (np.ptp(scores, axis=0) <= 1e-7 * scores.max(axis=0)).all():
+    if _are_constant(scores):
         raise CarveError(
             f"After epoch {stage.epoch}, every val image gets the same scores, so the net sees nothing. Most "
             "likely the ReLUs of a layer never fire, or its weights are too small. Lower base_lr in "

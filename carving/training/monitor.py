@@ -57,7 +57,10 @@ class Monitor:
         spread = (
             f"{unknown_targets.mean():.3f} +- {unknown_targets.std():.3f}" if unknown_targets.size else "none"
         )
-        self._say(f"Round {number}: read {maps} features; pseudo-labels {spread}")
+        read = (
+            f"read {maps} features" if self._run.record.settings.backbone else f"carved {maps} feature maps"
+        )
+        self._say(f"Round {number}: {read}; pseudo-labels {spread}")
 
     def stage_finished(self, stage: StageRecord) -> None:
         self._val_rank = f", val rank {stage.val_rank:.2f}"

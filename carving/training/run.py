@@ -221,7 +221,7 @@ class RunFolder:
                 self.record = now
                 return self.best_net(engine)
             raise CarveError(
-                f"{weights} is missing or damaged: it has changed since it was written. Restore it, or run "
+                f"{weights} is damaged or gone: it has changed since it was written. Restore it, or run "
                 "its `carve train` command again to go on with the snapshots that are whole."
             )
         net = self.tagger_after(best, engine)

@@ -13,6 +13,7 @@ from carving import api
 from carving.data.folder import DataFolder
 from carving.data.synthetic import write_scenes
 from carving.files import write_csv
+from carving.training.run import RunFolder
 from tests.support import read_csv
 
 
@@ -39,14 +40,17 @@ def test_missing_labels_are_ranked_reviewed_and_prepared_again(trained, carve, t
     ours, baseline, chance = map(float, re.findall(r"0\.\d{3}", printed.splitlines()[-1]))
     assert ours == pytest.approx(expected, abs=1e-3)
     assert ours > baseline + 0.2 > chance
-    assert "may hold somebody's review" in carve("missing", trained, "--csv", review, status=1).err
 
     for row, is_right in zip(rows, right, strict=True):
         row["accept"] = "Yes" if is_right else "no"
     write_csv(review, [list(rows[0]), *(row.values() for row in rows)])
-    advice = carve("missing", trained, "--apply", review, "--csv", tmp_path / "corrected.csv").out
+    assert "Name a new file" in carve("missing", trained, "--csv", review, status=1).err
+    copy = shutil.copytree(home / "data", tmp_path / "data")
+    advice = carve(
+        "missing", trained, "--data", copy, "--apply", review, "--csv", tmp_path / "corrected.csv"
+    ).out
     carve(*shlex.split(advice.splitlines()[-1])[1:])
-    before, corrected = DataFolder(home / "data"), DataFolder(home / "data-corrected")
+    before, corrected = DataFolder(home / "data"), DataFolder(tmp_path / "data-corrected")
     labels = {
         row["image"]: set(row["labels"].split(";")) for row in read_csv(corrected.path / "train/sources.csv")
     }
@@ -60,7 +64,7 @@ def test_missing_labels_are_ranked_reviewed_and_prepared_again(trained, carve, t
         (("train/0000.png", "sun", "perhaps"), "line 2: accept is 'perhaps'"),
         (("train/0000.png", "moon", "yes"), "line 2: .* no attribute 'moon'"),
         (("test/0000.png", "sun", "yes"), "line 2: .* no training image"),
-        (("train/0000.png", "sun", "no"), "accepts no new label"),
+        (("train/0000.png", "sun", ""), "has no answer"),
     ],
 )
 def test_a_faulty_review_is_refused(trained, carve, tmp_path, row, message):
@@ -92,10 +96,7 @@ def test_thresholds_from_fully_labelled_images(trained, carve, tmp_path):
     labelled = write_scenes(tmp_path, {"test": 60}, seed=1)["test"]
     same_images = api.prep(trained.parent / "train.csv", tmp_path / "data", test=labelled, size=48)
     before = api.evaluate(run, data=same_images)
-    record = json.loads((run / "run.json").read_text())
-    for stage in record["stages"]:
-        stage["thresholds"] = [1] * 8
-    (run / "run.json").write_text(json.dumps(record))
+    RunFolder.open(run).save_thresholds([1] * 8)
     assert api.evaluate(run, data=same_images).pooled_f1 == 0
     carve("thresholds", run, labelled)
     after = json.loads(carve("eval", run, "--data", same_images, "--json").out)

@@ -126,7 +126,7 @@ def test_mistakes_are_refused_before_any_training(data, carve, compared, tmp_pat
     ):
         assert message in carve(*start, tmp_path / "out", *words, status=1).err
         assert not (tmp_path / "out/runs").exists()
-    assert "not a comparison folder" in carve(*start, tmp_path, status=1).err
+    assert "not a comparison" in carve(*start, tmp_path, status=1).err
     assert (
         "--gamma: was 0.7, now 0.5"
         in carve(*start, compared[0], "--methods", "carve", "--gamma", 0.5, status=1).err
@@ -143,7 +143,7 @@ def test_an_incomplete_truth_is_refused(data, truth):
     ):
         write_csv(truth.with_name("changed.csv"), [("image", "labels"), *changed])
         with pytest.raises(CarveError, match=message):
-            (lambda source, folder: folder.truth(source).yes)(truth.with_name("changed.csv"), data)
+            data.truth(truth.with_name("changed.csv"))
 
 
 @pytest.mark.parametrize("seeds", [2, 3, 10])

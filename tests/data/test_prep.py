@@ -310,5 +310,5 @@ def test_a_half_copied_store_is_named(data, tmp_path):
     shutil.copytree(data.path, tmp_path / "data")
     store = tmp_path / "data/train/images.lmdb/data.mdb"
     store.write_bytes(store.read_bytes()[:20_000])
-    with pytest.raises(CarveError, match="data.mdb is missing or damaged"):
+    with pytest.raises(CarveError, match=r"data\.mdb is missing or damaged"):
         DataFolder(tmp_path / "data").split("train")

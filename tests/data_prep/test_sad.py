@@ -3,7 +3,7 @@
 import io
 import subprocess
 import tarfile
-from collections import Counter
+from collections import Counter, namedtuple
 
 import numpy as np
 import pytest
@@ -14,7 +14,9 @@ from PIL import Image
 from carving.data.folder import DataFolder
 from carving.data.tables.names import read_names
 from carving.errors import CarveError
-from tests.support import ROOT, TINY_NET
+from tests.support import ROOT, edited_net
+
+Example = namedtuple("Example", "image labels")
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +43,8 @@ def truth(sun_dir):
 
 @pytest.fixture(scope="module")
 def examples(sun_dir):
-    return sad.make_examples(*sad.read_sun(sun_dir, sad.ATTRIBUTES))
+    splits = sad.make_examples(*sad.read_sun(sun_dir, sad.ATTRIBUTES))
+    return {name: [Example(image, tuple(labels)) for image, labels in rows] for name, rows in splits.items()}
 
 
 def test_the_list_has_42_attributes_with_those_that_the_paper_names(truth):
@@ -117,7 +120,7 @@ def test_make_sad_carve_from_a_broken_download_to_scores(sun_dir, truth, server,
         "SUN_DIR": tmp_path / "the user's SUN",
         "DATA": tmp_path / "data",
         "RUN": tmp_path / "a run",
-        "NET": TINY_NET,
+        "NET": edited_net(tmp_path / "net", solver=[("base_lr: 0.01", "base_lr: 0.0001")]),
         "PREP_ARGS": f"--download --url {server.url}",
         "ARGS": "--epochs 2 --carve-start 1 --carve-every 1",
     }

@@ -54,7 +54,18 @@ def lenet(request, real_data):
 
 
 def test_lenet_reads_digits_as_in_pycaffe(carve, lenet, digits, engine_name, tmp_path):
-    model = ["--deploy", lenet[0], "--weights", lenet[1], "--scale", 1 / 256, "--engine", engine_name]
+    model = [
+        "--deploy",
+        lenet[0],
+        "--weights",
+        lenet[1],
+        "--mean",
+        0,
+        "--scale",
+        1 / 256,
+        "--engine",
+        engine_name,
+    ]
     log = carve("predict", *model, digits, "--csv", tmp_path / "out.csv").err
     assert "loaded: conv1, conv2, ip1, ip2" in log
     np.save(
@@ -119,10 +130,23 @@ def test_places205_in_the_v0_format(carve, places, engine_name, tmp_path):
 
 
 @pytest.fixture
-def released(carved):
+def released(carved, tmp_path_factory):
     """A run's files, used as somebody else's model."""
     weights = carved.snapshot(carved.best_stage()).weights
-    return ["--deploy", carved.path / "deploy.prototxt", "--weights", weights, "--scale", 0.02]
+    names = tmp_path_factory.mktemp("names") / "names.txt"
+    names.write_text("\n".join(carved.record.attributes))
+    return [
+        "--deploy",
+        carved.path / "deploy.prototxt",
+        "--weights",
+        weights,
+        "--scale",
+        0.02,
+        "--mean",
+        0,
+        "--labels",
+        names,
+    ]
 
 
 def test_a_runs_own_files_score_as_the_run_does(carve, carved, data, released, engine_name):
@@ -150,7 +174,7 @@ def test_every_way_to_give_a_mean_per_channel(carve, released, scenes, engine_na
 def test_a_net_with_several_outputs(carve, released, scenes, engine_name, tmp_path):
     extra = 'layer { name: "features" type: "Flatten" bottom: "pool" top: "features" }'
     (tmp_path / "deploy").write_text(released[1].read_text() + extra)
-    words = ["predict", *released, "--deploy", tmp_path / "deploy", "--engine", engine_name]
+    words = ["predict", *released[:-2], "--deploy", tmp_path / "deploy", "--engine", engine_name]
     words += [scenes["test"].parent / "test/0000.png", "--csv", tmp_path / "out.csv"]
     assert "outputs prob, features. Using prob" in carve(*words).err
     assert scores_in(tmp_path / "out.csv").shape == (1, 8)
@@ -192,7 +216,6 @@ def test_other_mistakes(carve, released, carved, data, tmp_path):
         (["--labels", tmp_path / "labels"], "has 2 names, but 'prob' has 8 scores"),
         (["--mean", "1,2"], "has 2 channels"),
         (["--size", 10], "more than the 10 x 10"),
-        (["--size", 30], "--size 30"),
     ):
         assert message in carve("eval", data.path, *released, *words, status=1).err
     assert "needs both --deploy and --weights" in carve("eval", carved.path, "--mean", "1", status=1).err

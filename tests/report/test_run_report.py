@@ -7,17 +7,19 @@ import pytest
 from PIL import Image
 from sklearn.metrics import average_precision_score, roc_auc_score
 
+from carving import api
 from carving.data.folder import DataFolder
 from carving.data.stores import write_labels
 from carving.errors import CarveError
 from carving.files import file_checksum
+from carving.labels import Labels
 from carving.metrics import score
 from carving.report import galleries, rounds
 from carving.report.run_page import run_page
 from carving.report.scored_run import Inputs, ScoredRun
 from carving.report.thumbnails import SplitPictures
 from carving.training.run import RunFolder
-from tests.support import TINY_SIZE, noise_image
+from tests.support import TINY_SIZE, complete, noise_image, yeses
 
 
 @pytest.fixture
@@ -74,7 +76,7 @@ def test_rounds_agree_with_scikit_learn_whatever_the_label_blob_is_called(copied
     given, truth = study.data.split("train").labels.yes, study.data.truth(study.truth).yes
     targets = np.round(np.random.default_rng(0).random(given.shape) + truth / 3, 1)  # with ties
     write_labels(copied.round_labels(2), targets, "tags")
-    first, second = rounds.read_rounds(copied, given, truth)
+    first, second = rounds.read_rounds(copied, yeses(given), complete(truth))
     assert (first.number, second.number, rounds.round_starts(copied)) == (1, 2, [4, 6])
     columns = [(t[~g], p[~g]) for t, p, g in zip(truth.T, targets.T, given.T, strict=True) if t[~g].any()]
     assert second.recovery.auc == pytest.approx(np.mean([roc_auc_score(*pair) for pair in columns]))
@@ -85,15 +87,15 @@ def test_rounds_agree_with_scikit_learn_whatever_the_label_blob_is_called(copied
     assert second.spreads["hidden positives"].percentiles[2] == pytest.approx(
         np.median(targets[truth & ~given])
     )
-    assert rounds.read_rounds(copied, given, given)[0].recovery is None
-    assert rounds.read_rounds(copied, np.ones_like(given), None) == []
+    assert rounds.read_rounds(copied, yeses(given), complete(given))[0].recovery is None
+    assert rounds.read_rounds(copied, yeses(np.ones_like(given)), None) == []
 
 
 def test_a_sample_of_rows_keeps_targets_and_truth_together(copied, study, monkeypatch):
     given, truth = study.data.split("train").labels.yes, study.data.truth(study.truth).yes
     write_labels(copied.round_labels(1), truth)
     monkeypatch.setattr(rounds, "MAX_ROWS", 20)
-    assert rounds.read_rounds(copied, given, truth)[0].recovery.auc == 1
+    assert rounds.read_rounds(copied, yeses(given), complete(truth))[0].recovery.auc == 1
 
 
 @pytest.mark.parametrize(
@@ -108,7 +110,7 @@ def test_a_sample_of_rows_keeps_targets_and_truth_together(copied, study, monkey
 def test_a_damaged_round_is_named(copied, study, damage):
     damage(copied.round_labels(2))
     with pytest.raises(CarveError, match=r"round_002\.h5 .* Restore it"):
-        rounds.read_rounds(copied, study.data.split("train").labels.yes, None)
+        rounds.read_rounds(copied, study.data.split("train").labels, None)
 
 
 def test_mistakes_get_one_message_and_write_nothing(carve, copied, study, data, tmp_path):
@@ -122,15 +124,16 @@ def test_mistakes_get_one_message_and_write_nothing(carve, copied, study, data, 
 
 
 def test_a_source_file_is_shown_only_while_it_is_the_stored_picture(study, tmp_path):
-    data = DataFolder(shutil.copytree(study.data.path, tmp_path / "data"))
-    sources = data.sources("val")
-    sources[1:3] = noise_image(tmp_path / "other.png", 0), tmp_path / "gone.png"
-    (data.path / "val/sources.csv").write_text("".join(f"{line}\n" for line in ["image", *sources]))
+    shutil.copytree(study.truth.parent / "val", tmp_path / "val")
+    table = shutil.copy(study.truth.with_name("val.csv"), tmp_path)
+    data = DataFolder(api.prep(study.truth.with_name("train.csv"), tmp_path / "data", val=table, size=18))
+    noise_image(data.sources("val")[1], 0)
+    data.sources("val")[2].unlink()
     pictures, stored = SplitPictures(data, "val"), list(data.split("val").images)
     assert pictures.pixels(0, 40).shape == (3, 40, 40)
     np.testing.assert_array_equal([pictures.pixels(row, 40) for row in (1, 2)], stored[1:3])
     (data.path / "val/sources.csv").write_text("image\n")
-    with pytest.raises(CarveError, match=r"sources\.csv does not list"):
+    with pytest.raises(CarveError, match=r"sources\.csv is missing or damaged"):
         SplitPictures(data, "val")
 
 
@@ -140,9 +143,9 @@ def test_300_attributes_all_get_images_within_the_budget(study):
         pixels = staticmethod(lambda *_: None)
 
     rng, names = np.random.default_rng(0), [f"attribute {number}" for number in range(300)]
-    labels, scores = rng.random((2000, 300)) < 0.1, rng.random((2000, 300))
+    labels, scores = Labels.of(names, rng.random((2000, 300)) < 0.1).completed(), rng.random((2000, 300))
     run = replace(study.run, record=replace(study.run.record, attributes=names))
-    scored = ScoredRun(run, study.data, labels, None, "test", labels, scores, score(scores, labels, names))
+    scored = ScoredRun(run, study.data, labels, None, "test", labels, scores, score(scores, labels), None)
     counts = [
         len(strip.cards)
         for view in galleries.attribute_gallery(scored, Numbered).views

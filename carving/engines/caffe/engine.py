@@ -26,6 +26,8 @@ TRUST_SETTING = "CARVING_TRUST_LAYERS"
 
 
 class CaffeEngine(Engine):
+    name = "caffe"
+
     def __init__(self) -> None:
         self.interpreter = find_interpreter()
         self.why_no_gpu: str | None = "the packaged build is CPU-only"

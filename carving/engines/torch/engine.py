@@ -43,6 +43,8 @@ class _Latest:
 
 
 class TorchEngine(Engine):
+    name = "torch"
+
     def __init__(self, device: str = "cpu", precision: str = "auto") -> None:
         self.device = torch.device(device)
         if precision == "auto":
