@@ -31,7 +31,7 @@ $(VENV): pyproject.toml
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	@touch $@
 
-$(TORCH): carving/engines/cards.py | $(VENV)
+$(TORCH): carving/engines/cards.py tools/install_torch.py | $(VENV)
 	$(BIN)/python tools/install_torch.py $(TORCH_BUILD)
 	@touch $@
 

@@ -5,8 +5,9 @@ docs/python.md has an example.
 """
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import fields, replace
+from dataclasses import dataclass, fields, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ from carving.annotate.rules import NORMALISATIONS, RULES
 from carving.annotate.samples import read_concept_lists, read_samples
 from carving.annotate.texts import read_texts
 from carving.annotate.training import AnnotatorOptions, check_request, train_annotator
-from carving.backbones import DEFAULT_BACKBONE, open_features
+from carving.backbones import DEFAULT_BACKBONE, knows_names, open_features, open_named
 from carving.backbones.caffe_blob import CaffeFeatures
 from carving.checkup import Finding, check_installation
 from carving.compare import runner
@@ -29,6 +30,7 @@ from carving.compare.results import CONFIDENCE, NO_SPREAD, Comparison, Summary
 from carving.compare.rows import ROW_NAMES, Design, Finetune
 from carving.data import synthetic
 from carving.data.folder import DataFolder, DataSummary
+from carving.data.images import load_centre_square, load_image
 from carving.data.prep import PrepOptions, prepare, prepare_sources
 from carving.data.sources import read_source
 from carving.data.tables import table_rows
@@ -36,13 +38,16 @@ from carving.data.tables.reading import Reading
 from carving.data.walk import image_files
 from carving.engines import ENGINE_NAMES, PRECISIONS, ScoringEngine
 from carving.engines.base import Engine
-from carving.errors import CarveError
+from carving.errors import CarveError, some_of
 from carving.files import to_json, write_text
-from carving.folders import ANNOTATOR, DEMO, locked
+from carving.folders import ANNOTATOR, DEMO, RUN, locked
+from carving.labels import columns_of
 from carving.methods import METHODS
 from carving.metrics import Scores
 from carving.models import evaluation
 from carving.models.evaluation import Evaluation
+from carving.models.explain import Explainer, Explanation, explanation_sheet
+from carving.models.names import NamesTagger, parse_names
 from carving.models.released import ReleasedFiles, released_tagger
 from carving.models.tagger import Predictions, Tagger
 from carving.nets.finetune import write_finetune_net
@@ -72,7 +77,9 @@ __all__ = [
     "CarveError",
     "Comparison",
     "DataSummary",
+    "Explanation",
     "Measures",
+    "Names",
     "Predictions",
     "ReleasedFiles",
     "RunSummary",
@@ -93,6 +100,7 @@ __all__ = [
     "describe_run",
     "doctor",
     "evaluate",
+    "explain",
     "finetune_net",
     "missing",
     "predict",
@@ -106,6 +114,24 @@ __all__ = [
 log = logging.getLogger(__name__)
 
 AnyPath = Path | str
+
+
+@dataclass(frozen=True)
+class Names:
+    """A model that needs no training. Each entry is `name`, or `name: a phrase that describes it`."""
+
+    names: str | Sequence[str]  # a string has them between semicolons
+    net: str = "siglip2-base"
+
+
+Model = AnyPath | ReleasedFiles | Names  # a path is a run or an annotator
+
+FROM_NAMES_ALONE = (
+    "These tags come from the names alone, and are less sure than a trained tagger's: on everyday photos "
+    "about "
+    "a third of them are wrong and a third of the true ones are missed, and more on unusual ones. "
+    "`carve train --net best` does far better from one label per image."
+)
 
 
 # Data
@@ -150,7 +176,7 @@ def train(
 def describe_run(run: AnyPath) -> RunSummary:
     trained = RunFolder.open(Path(run))
     best = trained.best_stage()
-    return RunSummary(best.epoch, best.val_rank, trained.snapshot(best).weights)
+    return RunSummary(trained.stage_name(best), best.val_rank, trained.snapshot(best).weights)
 
 
 def compare(
@@ -217,14 +243,14 @@ def evaluate(
 
 
 def predict(
-    model: AnyPath | ReleasedFiles,
+    model: Model,
     images: AnyPath | Iterable[AnyPath],
     *,
     csv: AnyPath | None = None,
     tags: AnyPath | None = None,
     engine: str = "auto",
 ) -> Predictions:
-    """`model` is a run, an annotator or a released model. `images` are files or folders."""
+    """`images` are files or folders."""
     tables = outputs(scores=csv, tags=tags)
     if tags and isinstance(model, ReleasedFiles):
         raise CarveError("A released model has no thresholds, so it gives no yes or no. Use --csv.")
@@ -233,6 +259,52 @@ def predict(
     for out, values in zip(tables, (found.scores, found.decisions), strict=True):
         if out and found.images and values is not None:
             out.write_table(found.table(values))
+    return found
+
+
+def explain(
+    model: Model,
+    images: AnyPath | Iterable[AnyPath],
+    *,
+    attributes: Sequence[str] = (),
+    out: AnyPath | None = None,
+    data: AnyPath | None = None,
+    engine: str = "auto",
+) -> list[Explanation]:
+    """For each tag of each image, or else for these `attributes`. The folder `out` gets a picture for each
+    image."""
+    paths, folder = image_files(_paths(images)), DataFolder(Path(data)) if data else None
+    if not folder and isinstance(model, AnyPath) and RUN.holds(Path(model)):
+        try:
+            folder = RunFolder.open(Path(model)).find_data()
+        except CarveError as error:
+            log.info("There are no similar images. %s", error)
+    stems = Counter(path.stem for path in paths)
+    names = {
+        path: path.stem + (f"-{number}" if stems[path.stem] > 1 else "") for number, path in enumerate(paths)
+    }
+    sheets = {
+        path: Output(Path(out, f"{name}.why.png"), "explanations") for path, name in names.items() if out
+    }
+    with ScoringEngine(engine) as opened:
+        tagger = _open_tagger(model, opened)
+        columns = columns_of(attributes, tagger.attributes)
+        if (columns < 0).any():
+            raise CarveError(
+                f"The model has no {attributes[int(columns.argmin())]!r}. It has "
+                f"{some_of(tagger.attributes)}."
+            )
+        predicted, explainer, found = tagger.predict(paths), Explainer(tagger, folder), []
+        for (path, tags), scores in zip(predicted.tags().items(), predicted.scores, strict=True):
+            chosen = {tagger.attributes[column]: float(scores[column]) for column in columns}
+            image = tagger.load(path)
+            found += (ones := explainer.explain(path, image, chosen or tags))
+            if ones and out:
+                shown = load_centre_square(path, 224) if tagger.keeps_aspect else load_image(path, 224, 224)
+                with sheets[path].replacing() as file:
+                    explanation_sheet(shown, ones, folder.stored("train").images if folder else None).save(
+                        file, "PNG"
+                    )
     return found
 
 
@@ -289,7 +361,7 @@ def missing(
     hidden = folder.truth(Path(truth)) if truth else None
     with ScoringEngine(engine) as opened:
         found = suggesting.suggest(
-            suggesting.missing_label_scores(trained, folder, opened), folder, top, hidden
+            suggesting.missing_label_scores(trained, trained.tagger(opened), folder), folder, top, hidden
         )
     if table:
         table.write_table(suggestion_rows(found))
@@ -448,9 +520,16 @@ def doctor() -> list[Finding]:
     return check_installation()
 
 
-def _open_tagger(model: AnyPath | ReleasedFiles, engine: Engine) -> Tagger:
+def _open_tagger(model: Model, engine: Engine) -> Tagger:
     if isinstance(model, ReleasedFiles):
         return released_tagger(model, engine)
+    if isinstance(model, Names):
+        if not knows_names(model.net):
+            raise CarveError(f"{model.net} does not read names. Choose siglip2-base.")
+        entries = model.names.split(";") if isinstance(model.names, str) else model.names
+        phrases = parse_names(entries, "--names")
+        log.info("%s", FROM_NAMES_ALONE)
+        return NamesTagger.of(open_named(model.net), phrases)
     kind = AnnotatorFolder if ANNOTATOR.holds(Path(model)) else RunFolder
     return kind.open(Path(model)).tagger(engine)
 
@@ -477,7 +556,10 @@ def _reading(options: dict[str, Any]) -> Reading:
 
 
 def _train_options(options: dict[str, Any]) -> TrainOptions:
-    typed: dict[str, Callable[[Any], object]] = {"net": str, "weights": _path, "truth": _path}
+    typed: dict[str, Callable[[Any], object]] = {
+        "net": str,
+        **dict.fromkeys(("weights", "truth", "describe", "teacher"), _path),
+    }
     converted: dict[str, Any] = {name: typed[name](options[name]) for name in typed.keys() & options}
     return TrainOptions(**options | converted)
 

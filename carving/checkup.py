@@ -62,7 +62,9 @@ def _torch() -> str:
 
 def _pretrained() -> str:
     need_pretrained("timm")
-    return f"timm {version('timm')}; features are cached in {cache_folder()}"
+    need_pretrained("transformers")
+    found = ", ".join(f"{name} {version(name)}" for name in ("timm", "transformers"))
+    return f"{found}; features are cached in {cache_folder()}"
 
 
 def _auto() -> str:

@@ -14,7 +14,7 @@ from carving.errors import CarveError
 
 INDEX = "https://download.pytorch.org/whl"
 PYPI_BUILD = "cu130"  # what PyPI has, under the plain version numbers. It also runs on a CPU.
-PRETRAINED = ["timm"]
+PRETRAINED = ["timm", "transformers>=5.17"]
 
 
 def attempts(build: str) -> list[list[str]]:

@@ -13,7 +13,7 @@ from carving.annotate.measures import Measures, measure
 from carving.annotate.rules import Rule, best_threshold
 from carving.annotate.samples import ListedLine
 from carving.arrays import Floats
-from carving.backbones import Backbone
+from carving.backbones.base import Backbone
 from carving.backbones.features import centre_features
 from carving.data.images import Unreadable
 from carving.data.labelled import LabelledImages
@@ -82,7 +82,7 @@ def logits_of(annotator: AnnotatorFolder, backbone: Backbone, images: Sequence[P
     unreadable = Unreadable()
     _, features = centre_features(backbone, images, unreadable)
     unreadable.refuse()
-    return annotator.regression().all_logits(features)
+    return annotator.regression(backbone).all_logits(features)
 
 
 def measure_rules(rules: Mapping[str, Rule], scored: Scored) -> dict[str, Measures]:

@@ -11,10 +11,11 @@ from typing import Self
 import numpy as np
 
 from carving.annotate.concepts import Concept
-from carving.annotate.regression import Normaliser, Regression
+from carving.annotate.regression import NamedRegression, Normaliser, Regression
 from carving.annotate.rules import Normalisation, Rule
 from carving.arrays import Floats
-from carving.backbones import Backbone, load_backbone
+from carving.backbones import load_backbone
+from carving.backbones.base import Backbone, NamedBackbone
 from carving.data.folder import PICTURES
 from carving.data.pictures import Pictures, load_pictures
 from carving.engines.base import Engine
@@ -23,6 +24,7 @@ from carving.files import read_arrays, write_arrays
 from carving.folders import ANNOTATOR, verify
 from carving.labels import Labels
 from carving.models.feature_head import FeatureTagger
+from carving.models.named_head import NamedHead
 from carving.models.tagger import Tagger
 
 BACKBONE = "backbone"
@@ -104,8 +106,10 @@ class AnnotatorFolder:
         self._verify(BACKBONE)
         return load_backbone(self.path / BACKBONE, engine)
 
-    def regression(self) -> Regression:
+    def regression(self, backbone: Backbone) -> Regression | NamedRegression:
         self._verify(REGRESSION)
+        if isinstance(backbone, NamedBackbone):
+            return NamedRegression(backbone, NamedHead.read(self.path / REGRESSION))
         width, concepts = sum(self.record.blocks), len(self.names)
         mean, weights, bias = _read_arrays(
             self.path / REGRESSION, {"mean": width, "weights": concepts, "bias": concepts}
@@ -113,7 +117,8 @@ class AnnotatorFolder:
         return Regression(Normaliser(mean, self.record.blocks), weights, bias)
 
     def tagger(self, engine: Engine, rule: str | None = None) -> Tagger:
-        chosen, regression, backbone = self.rule(rule), self.regression(), self.backbone(engine)
+        chosen, backbone = self.rule(rule), self.backbone(engine)
+        regression = self.regression(backbone)
         return FeatureTagger(
             backbone,
             lambda batches: (chosen.scaling(regression.logits(batch)) for batch in batches),
@@ -130,7 +135,10 @@ class AnnotatorFolder:
         return Scored(logits, Labels.of(self.names, *truth))
 
 
-def write_regression(folder: Path, regression: Regression) -> None:
+def write_regression(folder: Path, regression: Regression | NamedRegression) -> None:
+    if isinstance(regression, NamedRegression):
+        regression.head.write(folder / REGRESSION)
+        return
     arrays = {"mean": regression.normalise.mean, "weights": regression.weights, "bias": regression.bias}
     write_arrays(folder / REGRESSION, **arrays)
 

@@ -52,7 +52,7 @@ def label_by_text(texts: Iterable[ImageText], concepts: Sequence[Concept]) -> Te
         labels[row, columns] = True
     if unmentioned := [concept.name for concept in compress(concepts, labels.sum(axis=0) == 0)]:
         log.warning(
-            "No text mentions %s, so nothing can be learnt of that. Add synonyms: `field: farmland`.",
+            "No text mentions %s. Add synonyms: `field: farmland`.",
             some_of(unmentioned),
         )
     labelled = LabelledImages(list(map(Path, kept)), Labels.of([one.name for one in concepts], labels))

@@ -7,16 +7,23 @@ Each runs its own L-BFGS along the features' principal axes, so few passes suffi
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from carving.annotate.axes import Axes
 from carving.annotate.lbfgs import minimise
 from carving.arrays import Floats, Mask
+from carving.backbones.base import NamedBackbone
 from carving.backbones.cache import Features
 from carving.errors import CarveError, counted
+from carving.labels import Labels
+from carving.methods import SIGMOID
+from carving.methods.targets import hard_targets
+from carving.models.named_head import HeadInputs, NamedHead
+from carving.models.names import name_vectors
 from carving.progress import Progress
 
 log = logging.getLogger(__name__)
@@ -55,6 +62,29 @@ class Regression:
 
     def all_logits(self, features: Features) -> Floats:
         return np.concatenate([self.logits(block) for block in features])
+
+
+@dataclass(frozen=True)
+class NamedRegression:
+    """On a backbone that knows names, the head of `--net best` takes the regression's place."""
+
+    backbone: NamedBackbone
+    head: NamedHead
+
+    @classmethod
+    def fit(cls, backbone: NamedBackbone, features: Features, labels: Labels, decay: float) -> Self:
+        vectors = name_vectors(backbone, labels.names, {})
+        inputs = HeadInputs.of(features, backbone, vectors)
+        head, _ = NamedHead.untrained(backbone, vectors, inputs).fitted(
+            inputs, hard_targets(labels), SIGMOID, decay
+        )
+        return cls(backbone, head)
+
+    def logits(self, features: Floats) -> Floats:
+        return self.all_logits([features])
+
+    def all_logits(self, features: Iterable[Floats]) -> Floats:
+        return self.head.logits(HeadInputs.of(features, self.backbone, self.head.vectors))
 
 
 def fit(features: Features, blocks: Sequence[int], labels: Mask, decay: float = DEFAULT_DECAY) -> Regression:

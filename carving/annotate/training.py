@@ -18,7 +18,7 @@ from carving.annotate import folder, regression, rules
 from carving.annotate.folder import AnnotatorFolder, AnnotatorRecord, Inputs, Scored
 from carving.annotate.labels import TextLabels
 from carving.arrays import Mask
-from carving.backbones import Backbone
+from carving.backbones.base import Backbone, NamedBackbone
 from carving.backbones.features import CENTRE, centre_features, file_keys
 from carving.data.folder import PICTURES
 from carving.data.images import Unreadable
@@ -57,7 +57,8 @@ def train_annotator(
 ) -> AnnotatorFolder:
     """A folder that was made from the same inputs is left as it is, so a Makefile can always call this."""
     check_request(out, options, development is not None)
-    regression.check_width(backbone.width)
+    if not isinstance(backbone, NamedBackbone):
+        regression.check_width(backbone.width)
     with ANNOTATOR.claim(out):
         unreadable = Unreadable(options.skip_unreadable)
         inputs = _identify(texts, development, backbone, options, unreadable)
@@ -130,7 +131,11 @@ def _train(
     rows, pictures = _training_rows(texts.found, held_out, unreadable)
     read, features = centre_features(backbone, rows.images, unreadable)
     labels = rows.labels.yes[read]
-    model = regression.fit(features, backbone.blocks, labels, inputs.decay)
+    model: regression.Regression | regression.NamedRegression
+    if isinstance(backbone, NamedBackbone):
+        model = regression.NamedRegression.fit(backbone, features, rows.labels[read], inputs.decay)
+    else:
+        model = regression.fit(features, backbone.blocks, labels, inputs.decay)
     if development:
         scored = Scored(model.all_logits(development_features), development.labels)
         tuned = rules.tune_rules(scored.logits, scored.truth, inputs.normalisation)
@@ -154,7 +159,7 @@ def _train(
         mentions=labels.sum(axis=0).tolist(),
         rules=tuned,
         checksums=checksums_of(
-            out, [out / folder.REGRESSION, out / PICTURES, *out.glob(f"{folder.BACKBONE}/[!.]*")]
+            out, [out / folder.REGRESSION, out / PICTURES, *out.glob(f"{folder.BACKBONE}/**/[!.]*.*")]
         ),
     )
 

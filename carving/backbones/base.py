@@ -1,15 +1,20 @@
 """What turns images into fixed features, for a head to learn from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from carving.arrays import Floats, Pixels
 from carving.files import to_json, write_text
 
 FORMAT_VERSION = 1
 MANIFEST = "backbone.json"
+JOINED_BATCH = 128
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,7 @@ class Backbone(ABC):
     identity: str  # changes whenever the features would: weights, blob, size, preprocessing
     size: int  # the side of the square that it looks at
     blocks: list[int]  # the widths of the groups of features that are normalised one by one
+    stored: np.dtype[Any] = np.dtype("<f4")  # in the cache
 
     @property
     def width(self) -> int:
@@ -39,3 +45,44 @@ class Backbone(ABC):
         """Writes all that `load_backbone` needs. A backbone with weights writes those first."""
         record = BackboneRecord(FORMAT_VERSION, self.name, self.identity, self.size, self.blocks)
         write_text(folder / MANIFEST, to_json(record))
+
+
+class NamedBackbone(Backbone):
+    """One that can place a text among its images.
+
+    Its first block is the whole image and its second holds `grid` x `grid` windows, row by row: each a unit
+    vector of the first block's width. Any other blocks know nothing of text.
+    """
+
+    grid: int
+
+    @abstractmethod
+    def embed(self, texts: Sequence[str]) -> Floats:
+        """(texts, the first block's width), as unit vectors."""
+
+
+class JoinedBackbone(NamedBackbone):
+    """A backbone that knows names, with the features of others joined on."""
+
+    def __init__(self, first: NamedBackbone, others: Sequence[Backbone]) -> None:
+        self._first, self.parts = first, [first, *others]
+        self.name, self.identity = (
+            "+".join(getattr(part, key) for part in self.parts) for key in ("name", "identity")
+        )
+        self.size, self.grid, self.stored = max(part.size for part in self.parts), first.grid, first.stored
+        self.blocks = [block for part in self.parts for block in part.blocks]
+
+    def feature_batches(self, images: Iterable[Pixels]) -> Iterator[Floats]:
+        images = iter(images)
+        while batch := list(islice(images, JOINED_BATCH)):
+            yield np.hstack(
+                [np.concatenate(list(part.feature_batches(batch))) for part in self.parts]
+            ).astype(self.stored)
+
+    def embed(self, texts: Sequence[str]) -> Floats:
+        return self._first.embed(texts)
+
+    def save(self, folder: Path) -> None:
+        for number, part in enumerate(self.parts):
+            part.save(folder / str(number))
+        super().save(folder)

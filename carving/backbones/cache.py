@@ -13,8 +13,9 @@ import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -28,7 +29,6 @@ from carving.progress import Progress
 
 log = logging.getLogger(__name__)
 
-STORED = np.dtype("<f4")
 BLOCK_BYTES = 64 * 2**20  # the most that is read, or waits to be written, at a time
 SHARD_SECONDS = 30  # the most work that an interruption loses
 ABANDONED_SECONDS = 3600  # writing a shard takes seconds, so a partial one of this age has no writer
@@ -55,17 +55,18 @@ class Features:
 
     width: int
     shards: list[_Shard]
+    stored: np.dtype[Any]
     places: NDArray[np.int64]  # (rows, 2): which shard, and which row of it
 
     def __len__(self) -> int:
         return len(self.places)
 
     def __iter__(self) -> Iterator[Floats]:
-        rows = max(1, BLOCK_BYTES // (self.width * STORED.itemsize))
+        rows = max(1, BLOCK_BYTES // (self.width * 4))
         return (self._read(self.places[start : start + rows]) for start in range(0, len(self), rows))
 
     def take(self, rows: NDArray[np.integer] | slice) -> "Features":
-        return Features(self.width, self.shards, self.places[rows])
+        return replace(self, places=self.places[rows])
 
     def array(self) -> Floats:
         """All rows in memory at once."""
@@ -73,7 +74,7 @@ class Features:
 
     def _read(self, places: NDArray[np.int64]) -> Floats:
         """Straight from the files: h5py is slow on scattered rows, and mapped pages count as memory used."""
-        block = np.empty((len(places), self.width), STORED)
+        block = np.empty((len(places), self.width), self.stored)
         for index in np.unique(places[:, 0]):
             shard, targets = self.shards[index], np.flatnonzero(places[:, 0] == index)
             rows = places[targets, 1]
@@ -84,13 +85,23 @@ class Features:
                     file.seek(shard.offset + int(rows[start]) * block.strides[0])
                     if file.readinto(run.data.cast("B")) != run.nbytes:
                         raise CarveError(f"{shard.path} is cut short. Run the same command again.")
-        return block
+        return block.astype(np.float32, copy=False)
+
+
+@dataclass(frozen=True)
+class Shelf:
+    """Stands in for a backbone, for rows that do not come from images."""
+
+    name: str
+    identity: str
+    width: int
+    stored: np.dtype[Any] = Backbone.stored
 
 
 class FeatureCache:
-    def __init__(self, backbone: Backbone, root: Path | None = None) -> None:
+    def __init__(self, backbone: Backbone | Shelf, root: Path | None = None) -> None:
         self._backbone = backbone
-        label = re.sub(r"[^\w.-]", "_", backbone.name.removeprefix("timm/"))
+        label = re.sub(r"[^\w.-]", "_", backbone.name.removeprefix("timm/"))[-80:]
         key = hashlib.sha256(backbone.identity.encode()).hexdigest()[:24]
         self.folder = (root or cache_folder()) / "features" / f"{label}-{key}"
         self._shards: list[_Shard] = []
@@ -136,10 +147,11 @@ class FeatureCache:
 
     def features(self, digests: Sequence[str]) -> Features:
         places = np.array([self._places[digest] for digest in digests], np.int64).reshape(-1, 2)
-        return Features(self._backbone.width, self._shards, places)
+        return Features(self._backbone.width, self._shards, self._backbone.stored, places)
 
     def add(self, images: Iterable[tuple[str, Pixels]]) -> None:
         """Computes and stores the features of (digest, image) pairs."""
+        assert isinstance(self._backbone, Backbone)
         waiting: deque[str] = deque()
 
         def pixels() -> Iterator[Pixels]:
@@ -158,7 +170,7 @@ class FeatureCache:
         unnamed = partial_name(self.folder / f"{name}.h5")
         try:
             keys = np.array([digest.encode() for digest in digests])
-            write_arrays(unnamed, digests=keys, features=rows.astype(STORED, copy=False))
+            write_arrays(unnamed, digests=keys, features=rows.astype(self._backbone.stored, copy=False))
             path = unnamed.rename(self.folder / f"{name}-{file_checksum(unnamed):08x}.h5")
         except OSError as error:
             raise CarveError(
@@ -173,7 +185,10 @@ class FeatureCache:
             with h5py.File(path, "r", locking=False) as shard:
                 digests, features = [digest.decode() for digest in shard["digests"][:]], shard["features"]
                 offset = features.id.get_offset()
-                if (features.shape, features.dtype) != ((len(digests), self._backbone.width), STORED):
+                if (features.shape, features.dtype) != (
+                    (len(digests), self._backbone.width),
+                    self._backbone.stored,
+                ):
                     raise ValueError
         except (OSError, KeyError, ValueError, RuntimeError):
             self._discard(path)

@@ -16,6 +16,7 @@ from safetensors import SafetensorError
 
 from carving.arrays import Floats, Pixels
 from carving.backbones.base import FORMAT_VERSION, Backbone
+from carving.backbones.pretrained import BATCH_SIZES, unfetchable, weights_digest
 from carving.data.images import resize_square
 from carving.engines.torch import devices
 from carving.errors import CarveError
@@ -25,7 +26,6 @@ from carving.folders import read_manifest
 RECIPE = "timm.json"
 WEIGHTS = "weights.safetensors"
 VIT_SIZE = 224  # DINOv2 is published at 518 pixels, which costs over five times as much
-BATCH_SIZES = {"cpu": 8, "cuda": 128}
 LEAST_BFLOAT16_COSINE = 0.999
 
 
@@ -48,7 +48,7 @@ class TimmBackbone(Backbone):
         self.name, self.recipe, self.size = name, recipe, recipe.size
         self.device = torch.device("cpu" if devices.why_no_gpu() else "cuda")
         devices.configure(self.device)
-        weights = _weights_digest(net)
+        weights = weights_digest(net)
         self.net = net.eval().to(self.device)
         self._mean, self._std = (
             255 * torch.tensor(values, device=self.device).view(3, 1, 1)
@@ -70,11 +70,7 @@ class TimmBackbone(Backbone):
         try:
             net = _create(recipe, pretrained=True)
         except Exception as error:  # the hub's client raises many kinds, which change between its versions
-            cause = next(iter(str(error).strip().splitlines()), type(error).__name__).rstrip(".")
-            raise CarveError(
-                f"The weights of {recipe.model} cannot be fetched from the Hugging Face Hub: {cause}. Check "
-                "the connection, or copy the Hugging Face cache (HF_HOME) from a machine that has them."
-            ) from None
+            raise unfetchable(recipe.model, error) from None
         return cls(name, recipe, net)
 
     @classmethod
@@ -132,14 +128,6 @@ def _published_recipe(model: str) -> Recipe:
 def _create(recipe: Recipe, pretrained: bool) -> Any:
     options = {"img_size": recipe.size} if recipe.resized else {}
     return timm.create_model(recipe.model, pretrained=pretrained, num_classes=0, **options)
-
-
-def _weights_digest(net: torch.nn.Module) -> str:
-    digest = hashlib.sha256()
-    for key, value in sorted(net.state_dict().items()):
-        digest.update(key.encode())
-        digest.update(np.ascontiguousarray(value.numpy()).data)
-    return digest.hexdigest()
 
 
 def _probe_images(size: int) -> Pixels:

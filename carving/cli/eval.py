@@ -31,7 +31,9 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.json:
         print(api.to_json(scores), end="")
     else:
-        model = released.weights if released else f"the snapshot of epoch {scores.epoch}"
+        model = (
+            released.weights if released else f"the snapshot of {api.describe_run(arguments.folder).stage}"
+        )
         print_scores(scores, f"{scores.split} images, with {model}")
         if scores.trained_on:
             print(f"Left out, for having been trained on: {counted(scores.trained_on, 'image')}.")

@@ -1,4 +1,5 @@
-"""Name the attributes of new images with a run's best snapshot, an annotator or a released model. Images are
+"""Name the attributes of new images with a run, an annotator, a released model, or their names alone.
+Images are
 preprocessed exactly as in `carve eval`."""
 
 import argparse
@@ -11,18 +12,33 @@ from carving.errors import CarveError, counted, indented
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s (RUN | --deploy P --weights W) IMAGE_OR_FOLDER... [options]"
+    parser.usage = "%(prog)s (RUN | --names A;B | --deploy P --weights W) IMAGE_OR_FOLDER... [options]"
     parser.add_argument("paths", type=Path, nargs="+", metavar="RUN, IMAGE_OR_FOLDER")
     parser.add_argument("--csv", type=Path, metavar="FILE", help="write every score there")
     parser.add_argument(
         "--tags", type=Path, metavar="FILE", help="write every yes or no there, as a table for `carve prep`"
     )
+    parser.add_argument(
+        "--names",
+        metavar="A;B",
+        help="in place of RUN: tag from these names alone; `A: a phrase` describes one",
+    )
+    parser.add_argument("--net", default=api.Names.net, metavar="NAME", help="the model that reads --names")
+    parser.add_argument(
+        "--explain",
+        type=Path,
+        metavar="DIR",
+        help="write there where each tag is, and the training images most like it",
+    )
+    parser.add_argument("--data", type=Path, help="for --explain: the run's data folder, if it has moved")
     add_engine_option(parser)
     add_released_options(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    model = released_files(arguments) or arguments.paths.pop(0)
+    model = released_files(arguments) or (
+        arguments.paths.pop(0) if arguments.names is None else api.Names(arguments.names, arguments.net)
+    )
     found = api.predict(
         model, arguments.paths, csv=arguments.csv, tags=arguments.tags, engine=arguments.engine
     )
@@ -33,6 +49,13 @@ def run(arguments: argparse.Namespace) -> None:
     if not (arguments.csv or arguments.tags):
         for image, tags in found.tags().items():
             print(f"{image}:", ", ".join(f"{name} {score:.2f}" for name, score in tags.items()) or "(none)")
+    if arguments.explain and found.images:
+        for one in api.explain(
+            model, found.images, out=arguments.explain, data=arguments.data, engine=arguments.engine
+        ):
+            if one.similar:
+                print(f"{one.image}: {one.attribute}, as in {', '.join(map(str, one.similar))}", file=said)
+        print(f"Wrote the heat maps to {arguments.explain}", file=said)
     if found.unreadable:
         count = counted(len(found.unreadable), "image")
         raise CarveError(f"{count} cannot be read or scored:\n{indented(found.unreadable)}")

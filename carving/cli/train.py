@@ -22,7 +22,8 @@ def add_training_options(parser: argparse.ArgumentParser) -> None:
     add(
         "--net",
         metavar="NAME|FOLDER",
-        help="alexnet (the default), alexnet-mini, a folder like theirs, dinov2-small or another timm model",
+        help="best; alexnet (the default), alexnet-mini or a folder like theirs; dinov2-small or a timm "
+        "model",
     )
     add("--epochs", type=int, metavar="N", help="the length of the whole run")
     add("--carve-start", type=int, metavar="N", help="epochs of warm-up before the first round")
@@ -38,6 +39,8 @@ def add_training_options(parser: argparse.ArgumentParser) -> None:
         metavar="A,B",
         help="layers besides the head that --weights need not fill",
     )
+    add("--describe", type=Path, metavar="FILE", help="for --net best: lines of `attribute: a phrase`")
+    add("--teacher", type=Path, metavar="RUN", help="train on that run's pseudo-labels")
     add("--truth", type=Path, metavar="TABLE", help="every label of the training images, for all-labels only")
     add_engine_option(parser)
     add(
@@ -50,4 +53,4 @@ def add_training_options(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     best = api.describe_run(api.train(**keywords(arguments)))
-    print(f"Best on val: epoch {best.epoch}, mean rank {best.val_rank:.2f}: {best.weights}")
+    print(f"Best on val: {best.stage}, mean rank {best.val_rank:.2f}: {best.weights}")

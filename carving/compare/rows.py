@@ -8,12 +8,35 @@ from pathlib import Path
 from carving.backbones import DESCRIPTORS
 from carving.errors import CarveError
 from carving.methods import METHODS
+from carving.nets.folder import NetFolder
 from carving.training.plan import TrainOptions
 
 BASELINE = "sigmoid"
 FREQUENCIES, FINETUNE = "frequencies", "finetune"
 ROW_NAMES = (FREQUENCIES, *DESCRIPTORS, FINETUNE, *METHODS)
-PAPERS_ROWS = (FREQUENCIES, *DESCRIPTORS, FINETUNE, "softmax", BASELINE, "control", "carve", "all-labels")
+PAPERS_ROWS = (
+    FREQUENCIES,
+    *DESCRIPTORS,
+    FINETUNE,
+    "softmax",
+    BASELINE,
+    "control",
+    "carve",
+    "all-labels",
+    "taught",
+)
+BACKBONE_ROWS = (
+    FREQUENCIES,
+    "softmax",
+    BASELINE,
+    "wan",
+    "em",
+    "hill",
+    "gr",
+    "cross-carve",
+    "all-labels",
+    "taught",
+)
 FINETUNE_NET = "finetune-net"  # in the comparison's folder
 
 SWEEPS: dict[str, Callable[[TrainOptions, str], TrainOptions]] = {
@@ -66,13 +89,18 @@ def folder_name(row: str) -> str:
 def _method_names(design: Design) -> list[str]:
     if design.seeds < 1:
         raise CarveError(f"--seeds is {design.seeds}. Choose 1 or more; three give a spread.")
-    lacking = {FINETUNE: not design.finetune, "all-labels": not design.training.truth}
+    lacking = {
+        FINETUNE: not design.finetune,
+        "all-labels": not design.training.truth,
+        "taught": not design.training.teacher,
+    }
     names = [name.strip().lower() for name in design.methods if name.strip()]
     if unknown := [name for name in names if name not in ROW_NAMES]:
         raise CarveError(
             f"--methods has {unknown[0]!r}, which is unknown. Choose from: {', '.join(ROW_NAMES)}."
         )
-    names = names or [name for name in PAPERS_ROWS if not lacking.get(name)]
+    usual = BACKBONE_ROWS if NetFolder(design.training.net).backbone else PAPERS_ROWS
+    names = names or [name for name in usual if not lacking.get(name)]
     return names if BASELINE in names else [BASELINE, *names]
 
 
@@ -89,7 +117,11 @@ def _options(name: str, design: Design, folder: Path) -> TrainOptions | None:
         return TrainOptions(
             str(folder / FINETUNE_NET), "softmax", weights=design.finetune.weights, **schedule
         )
-    return replace(shared, method=name, truth=shared.truth if METHODS[name].needs_truth else None)
+    truth, teacher = (
+        shared.truth if METHODS[name].needs_truth else None,
+        shared.teacher if METHODS[name].needs_teacher else None,
+    )
+    return replace(shared, method=name, truth=truth, teacher=teacher)
 
 
 def _variants(name: str, options: TrainOptions, sweeps: Sequence[str]) -> dict[str, TrainOptions]:

@@ -6,6 +6,7 @@ import math
 import os
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from carving.compare.results import Comparison, Trial, summarise, write_comparison
@@ -54,15 +55,20 @@ def compare(
 
         trials: dict[str, list[Trial]] = {name: [] for name in rows}
         with ScoringEngine(engine_name) as engine:
+
+            @cache
+            def scores_of(path: Path | None) -> Scores:
+                if not path:
+                    return evaluate_frequencies(data, split)
+                run = RunFolder.open(path)
+                return judge(run.tagger(engine), data, split, run.seen(data)).metrics
+
             for name in rows:
                 for seed in seeds:
-                    run = runs.get((name, seed))
-                    scores = (
-                        judge(run.tagger(engine), data, split, run.seen(data)).metrics
-                        if run
-                        else evaluate_frequencies(data, split)
+                    path = runs[name, seed].path if (name, seed) in runs else None
+                    trials[name].append(
+                        _trial(seed, str(path.relative_to(out)) if path else None, scores_of(path))
                     )
-                    trials[name].append(_trial(seed, str(run.path.relative_to(out)) if run else None, scores))
         summaries = [
             summarise(name, trials[name], None if name == BASELINE else trials[BASELINE]) for name in rows
         ]
@@ -82,16 +88,18 @@ def _train(plans: dict[tuple[str, int], Plan], out: Path, engine: Engine) -> dic
             share_warm_up([plans[BASELINE, seed], *siblings], out / "warm-ups", engine)
             warmed_up.add(seed)
         log.info("\nRun %d of %d: %s, seed %d", len(runs) + 1, len(plans), name, seed)
-        runs[name, seed] = train(plan, engine)
-    _link_backbones([*out.glob(f"runs/*/*/{BACKBONE}/*"), *out.glob(f"warm-ups/*/{BACKBONE}/*")])
+        first = min(its_seed for _, its_seed in plans)
+        # A fit has nothing random in it.
+        runs[name, seed] = runs[name, first] if plan.knows_names and seed != first else train(plan, engine)
+        _link_backbones(out)
     return runs
 
 
-def _link_backbones(files: list[Path]) -> None:
+def _link_backbones(out: Path) -> None:
     """Every run has its backbone, so that it predicts alone. As hard links they take the room of one."""
-    originals: dict[str, Path] = {}
-    for path in files:
-        original = originals.setdefault(path.name, path)
+    originals: dict[int, Path] = {}
+    for path in sorted(out.glob(f"[rw]*/**/{BACKBONE}/**/weights.*")):
+        original = originals.setdefault(path.stat().st_size, path)
         if not path.samefile(original) and filecmp.cmp(path, original, shallow=False):
             with suppress(OSError):  # not every file system has links
                 os.link(original, partial_name(path))

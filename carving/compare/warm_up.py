@@ -23,7 +23,7 @@ def share_warm_up(plans: Sequence[Plan], folder: Path, engine: Engine) -> None:
         for plan in plans
         if plan.options.net == plans[0].options.net
         and plan.method.loss is SIGMOID
-        and not plan.method.needs_truth
+        and not (plan.method.needs_truth or plan.method.needs_teacher or plan.knows_names)
     ]
     if len(sharing) < 2 or all(plan.out.exists() for plan in sharing):
         return

@@ -88,6 +88,10 @@ class DataFolder:
     def answers(self) -> list[Answer]:
         return read_answers(self.path)
 
+    @property
+    def attributes(self) -> list[str]:
+        return self.record.attributes
+
     def split(self, name: str) -> Split:
         """With the answers in its labels. None reaches the test split."""
         stored = self.stored(name)

@@ -73,10 +73,14 @@ def load_with_thumbnail(path: Path, height: int, width: int, side: int) -> tuple
     return _as_pixels(_resized(rgb, height, width)), _as_pixels(_resized(rgb, side, side))
 
 
-def resize_square(image: Pixels, side: int) -> Pixels:
-    if image.shape[1:] == (side, side):
+def resize(image: Pixels, height: int, width: int) -> Pixels:
+    if image.shape[1:] == (height, width):
         return image
-    return np.ascontiguousarray(_resized(image.transpose(1, 2, 0), side, side).transpose(2, 0, 1))
+    return np.ascontiguousarray(_resized(image.transpose(1, 2, 0), height, width).transpose(2, 0, 1))
+
+
+def resize_square(image: Pixels, side: int) -> Pixels:
+    return resize(image, side, side)
 
 
 def check_size(path: Path) -> None:

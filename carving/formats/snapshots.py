@@ -28,7 +28,7 @@ class Snapshot:
         return self.weights.with_suffix(".solverstate")
 
     @property
-    def files(self) -> tuple[Path, Path]:
+    def files(self) -> tuple[Path, ...]:
         return self.weights, self.state
 
     @property

@@ -9,11 +9,13 @@ from carving.arrays import HOST, Floats, Workspace
 from carving.labels import Labels
 from carving.methods import algorithm1, cross_carving
 from carving.methods.targets import (
+    PRESENT,
     class_indices,
     hard_targets,
     smoothed_targets,
     soft_targets,
     three_valued_targets,
+    with_known,
 )
 from carving.methods.teacher import Teacher, View
 
@@ -44,9 +46,17 @@ class Evidence:
     second_opinion: Callable[[], list[View]] = list  # other features of the same rows
     gamma: float = algorithm1.GAMMA
     workspace: Workspace = HOST
+    stored: Labels | None = None  # `given` without the answers, if there are any
+    names: cross_carving.NameOpinions | None = None
+    taught: Teacher | None = None  # if there is one already, for these responses
 
     def teacher(self) -> Teacher:
-        return Teacher([lambda rows: self.responses[rows], *self.second_opinion()], self.given.yes)
+        return self.taught or Teacher(
+            [lambda rows: self.responses[rows], *self.second_opinion()], (self.stored or self.given).yes
+        )
+
+    def chances(self) -> cross_carving.Chances:
+        return cross_carving.chances(self.teacher(), self.given, self.stored or self.given, self.names)
 
 
 @dataclass(frozen=True)
@@ -55,6 +65,7 @@ class Method:
     relabel: Callable[[Evidence], Floats] | None = None  # the next stage's targets; None keeps the first ones
     uses_algorithm_1: bool = False  # it needs conv layers, and heeds gamma
     needs_truth: bool = False
+    needs_teacher: bool = False
 
 
 def _by_algorithm_1(rule: Callable[[Floats, Labels, float, Workspace], Floats]) -> Method:
@@ -68,11 +79,12 @@ def _torch_only(function: str, layer_type: str) -> Method:
 
 METHODS = {
     "carve": _by_algorithm_1(algorithm1.pseudo_labels),
-    "cross-carve": Method(SIGMOID, lambda e: cross_carving.pseudo_labels(e.teacher(), e.given)),
+    "cross-carve": Method(SIGMOID, lambda e: with_known(PRESENT * e.chances().after, e.given)),
     "sigmoid": Method(SIGMOID),
     "softmax": Method(SOFTMAX),
     "control": _by_algorithm_1(algorithm1.flattened),
     "all-labels": Method(SIGMOID, needs_truth=True),
+    "taught": Method(SIGMOID, needs_teacher=True),
     "an": Method(Loss(SIGMOID.layer_type, SIGMOID.score_type, hard_targets)),
     "an-ls": Method(Loss(SIGMOID.layer_type, SIGMOID.score_type, smoothed_targets)),
     "wan": _torch_only("wan", "WANLoss"),

@@ -9,7 +9,7 @@ weighted sum of k(., landmark). Up to LANDMARKS rows that is exact, and beyond i
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 import scipy.linalg
@@ -36,27 +36,29 @@ class Teacher:
         self._kernels = [_Kernel(view(self._blocks[0])) for view in views]
         targets = (given[:LANDMARKS] - given.mean(axis=0)).astype(np.float32)
         self._choice = _choose([kernel.among_landmarks() for kernel in self._kernels], targets)
-        self._embedded = lru_cache(maxsize=1)(self._embed)
+        self._embedded = lru_cache(maxsize=3)(self._embed)
 
     def left_out(self, targets: Floats | Mask) -> Floats:
         """(rows, attributes): each row's targets, as all the other rows predict them."""
         mean = targets.mean(axis=0).astype(np.float32)
         centred = (targets - mean).astype(np.float32)
-        gram = self._choice.ridge * np.eye(self._choice.embedding.shape[1])
-        moments = np.zeros((len(gram), targets.shape[1]), np.float32)
-        for rows in self._blocks:
-            x = self._embedded(rows)
-            gram += x.T @ x
-            moments += x.T @ centred[rows]
-        inverse = np.linalg.inv(gram).astype(np.float32)
-
-        predicted = np.empty(targets.shape, np.float32)
-        for rows in self._blocks:
-            x = self._embedded(rows)
-            solved = x @ inverse
-            leverage = (solved * x).sum(axis=1, keepdims=True)
-            predicted[rows] = mean + _left_out(solved @ moments, leverage, centred[rows])
+        inverse, leverage = self._solution
+        weights = inverse @ np.sum([self._embedded(rows).T @ centred[rows] for rows in self._blocks], axis=0)
+        fit = np.concatenate([self._embedded(rows) @ weights for rows in self._blocks])
+        predicted: Floats = mean + _left_out(fit, leverage, centred)
         return predicted
+
+    @cached_property
+    def _solution(self) -> tuple[Floats, Floats]:
+        """What no target changes: the inverse of the Gram matrix, and each row's leverage."""
+        gram = self._choice.ridge * np.eye(self._choice.embedding.shape[1])
+        for x in map(self._embedded, self._blocks):
+            gram += x.T @ x
+        inverse = np.linalg.inv(gram).astype(np.float32)
+        leverages = [
+            ((x @ inverse) * x).sum(axis=1, keepdims=True) for x in map(self._embedded, self._blocks)
+        ]
+        return inverse, np.concatenate(leverages)
 
     def _embed(self, rows: range) -> Floats:
         """Features whose inner products are the kernel."""

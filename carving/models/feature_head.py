@@ -11,7 +11,7 @@ from carving.arrays import Floats, Pixels
 from carving.backbones.base import Backbone
 from carving.backbones.features import stored_features
 from carving.data.stores import ImageStore, read_labels, write_labels
-from carving.models.tagger import Tagger
+from carving.models.tagger import Tagger, gather
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,13 @@ class Standardiser:
     def write(self, path: Path) -> None:
         write_labels(path, np.stack([self.mean, self.scale]), "mean_and_scale")
 
+    def __call__(self, batch: Floats) -> Floats:
+        return ((batch - self.mean) * self.scale).astype(np.float32)
+
     def inputs(self, batches: Iterable[Floats]) -> Iterator[np.ndarray]:
         """Row after row, as (features, 1, 1)."""
         for batch in batches:
-            yield from ((batch - self.mean) * self.scale).astype(np.float32)[:, :, None, None]
+            yield from self(batch)[:, :, None, None]
 
 
 @dataclass
@@ -55,8 +58,15 @@ class FeatureTagger(Tagger):
     image_size: tuple[int, int]
     thresholds: Sequence[float] | None = None
     keeps_aspect: bool = False
+    likeness: Callable[[Floats], Floats] = np.asarray  # a batch of features, as `features` gives them
 
     def score_batches(self, images: Iterable[Pixels]) -> Iterator[Floats]:
+        return self.head(self._batches(images))
+
+    def features(self, images: Iterable[Pixels], count: int) -> Floats:
+        return gather(map(self.likeness, self._batches(images)), count, "Reading features")
+
+    def _batches(self, images: Iterable[Pixels]) -> Iterable[Floats]:
         if isinstance(images, ImageStore):
-            return self.head(stored_features(self.backbone, images))
-        return self.head(self.backbone.feature_batches(images))
+            return stored_features(self.backbone, images)
+        return self.backbone.feature_batches(images)

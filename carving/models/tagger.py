@@ -8,10 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from carving.arrays import Floats, Mask, Pixels
-from carving.data.images import UnreadableImageError, load_centre_square, load_image, read_in_parallel
+from carving.data.images import UnreadableImageError, load_centre_square, load_image, read_in_parallel, resize
 from carving.engines.base import Engine, Model
 from carving.methods.thresholds import decide
 from carving.progress import Progress
+
+HEAT_GRID = 5  # crops to a side, each a third of it
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,21 @@ class Tagger(ABC):
         """Yes or no for each of the scores (images, attributes); None from a model without thresholds."""
         return None if self.thresholds is None else decide(scores, self.thresholds)
 
+    def features(self, images: Iterable[Pixels], count: int) -> Floats:
+        """(images, features): what the model tells images apart by."""
+        return self.scores(images, count)
+
+    def heat(self, image: Pixels) -> Floats:
+        """(attributes, rows, columns): higher where the attribute is. Here, the scores of enlarged crops."""
+        _, height, width = image.shape
+        rows, columns = (np.linspace(0, side, HEAT_GRID + 2).round().astype(int) for side in (height, width))
+        crops = [
+            resize(image[:, top : max(bottom, top + 1), left : max(right, left + 1)], height, width)
+            for top, bottom in zip(rows, rows[2:], strict=False)
+            for left, right in zip(columns, columns[2:], strict=False)
+        ]
+        return np.concatenate(list(self.score_batches(crops))).T.reshape(-1, HEAT_GRID, HEAT_GRID)
+
     def load(self, path: Path) -> Pixels:
         """An image file as the model saw its training images."""
         return (
@@ -89,10 +106,14 @@ class CaffeTagger(Tagger):
     image_size: tuple[int, int]
     thresholds: Sequence[float] | None = None
     keep_alive: object = None  # what holds the weights on the disk
+    feature_blobs: Sequence[str] = ()
 
     def score_batches(self, images: Iterable[Pixels]) -> Iterator[Floats]:
         batches = self.engine.outputs(self.model, images, [self.score_blob])
         return (batch[:, : len(self.attributes)] for batch in batches)  # a softmax may also score "none"
+
+    def features(self, images: Iterable[Pixels], count: int) -> Floats:
+        return self.responses(images, count, self.feature_blobs or [self.score_blob])
 
     def responses(self, images: Iterable[Pixels], count: int, blobs: Sequence[str]) -> Floats:
         """(images, maps): each image's mean response in every feature map of the named blobs."""

@@ -6,7 +6,7 @@ from typing import Annotated
 import msgspec
 
 import carving
-from carving.backbones import DESCRIPTORS, is_backbone
+from carving.backbones import DESCRIPTORS, is_backbone, resolved
 from carving.errors import CarveError
 from carving.files import read_text
 from carving.formats.prototxt import read_net, read_solver
@@ -52,7 +52,7 @@ class NetFolder:
         self.wiring = Wiring(read_net(self.path / TRAIN_VAL), self.path / TRAIN_VAL)
         self.solver = read_solver(self.path / SOLVER)
         self.defaults = _read_schedule(self.path / SCHEDULE)
-        self.backbone = name_or_folder if names_backbone else self.defaults.backbone
+        self.backbone = resolved(name_or_folder) if names_backbone else self.defaults.backbone
         self.name = name_or_folder if names_backbone else self.path.resolve().name
         if self.backbone and {field.name for field, _ in self.wiring.transform.ListFields()} - {"scale"}:
             self.wiring.refuse("a backbone's features are not cropped, and have no mean. Keep only `scale`.")
@@ -76,7 +76,8 @@ def _locate(name_or_folder: str) -> Path:
         return shipped[name_or_folder]
     if not path.is_dir():
         raise CarveError(
-            f"--net {name_or_folder} is not a net. Choose {', '.join(shipped)}, dinov2-small or another timm "
+            f"--net {name_or_folder} is not a net. Choose best, {', '.join(shipped)}, dinov2-small or "
+            "another timm "
             f"model (as timm/NAME), "
             f"or a folder with a {TRAIN_VAL} and a {SOLVER}."
         )

@@ -142,6 +142,9 @@ def _verdicts(comparison: Comparison) -> list[Text]:
 
 
 def _training(runs: Runs) -> Section:
+    runs = {
+        name: row for name, row in runs.items() if row[0].record.kind != "named-head"
+    }  # those have no epochs
     if not runs:
         return Section("Training", [])
     schedules = {tuple(round_starts(run)) for row in runs.values() for run in row} - {()}
@@ -189,8 +192,9 @@ def _inside_one_run(runs: Runs, comparison: Comparison, inputs: Inputs) -> list[
     name, run = min(candidates, key=lambda candidate: candidate[1].best_stage().val_rank)
     scored = score_run(run, inputs, comparison.split)
     text = (
-        f"The sections below show {name} with seed {run.record.settings.seed}, at epoch "
-        f"{run.best_stage().epoch}. Of the {'carving' if carved else name} runs it is the best on val; test "
+        f"The sections below show {name} with seed {run.record.settings.seed}, at "
+        f"{run.stage_name(run.best_stage())}. Of the {'carving' if carved else name} runs it is the best "
+        "on val; test "
         f"had no say. It scores {percent(scored.metrics.precision_at_k)} precision at K and "
         f"{percent(scored.metrics.map)} mAP."
     )

@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -9,16 +10,18 @@ from carving.arrays import Floats, Mask
 from carving.errors import counted
 from carving.labels import Labels
 from carving.metrics import top_k_share
+from carving.models.explain import Explainer, with_heat
 from carving.report.blocks import Card, Chart, Gallery, Strip, Tag, Verdict, View, percent
 from carving.report.figures.gallery import COLUMNS, PICTURE_SIDE, draw_gallery
 from carving.report.scored_run import ScoredRun
-from carving.report.thumbnails import SplitPictures
+from carving.report.thumbnails import SIDE, SplitPictures, thumbnail
 from carving.review.missing import first_rows, labels_by_picture
 
 ROW = 6  # cards that fit side by side
 MAX_TAGS = 8
 # With many attributes each gets fewer cards, down to one.
 PICKER_CARDS, MISSING_CARDS = 1800, 900
+EXPLAINED, SIMILAR_AMONG = 12, 4096  # attributes, and training rows
 PICKER = "attribute-images"
 KEY = (Tag("right", "right"), Tag("wrong", "wrong"), Tag("missed", "missed"))
 
@@ -82,6 +85,29 @@ def attribute_gallery(scored: ScoredRun, pictures: SplitPictures) -> Gallery:
         views.append(View(attribute.name, strips, summary))
     caption = "An attribute counts as picked where it is among the image's top K."
     return Gallery(PICKER, views, caption, prompt="Attribute", key=KEY)
+
+
+def explanation_gallery(scored: ScoredRun) -> Gallery:
+    """For some attributes, the image that scores highest: where it is seen, and its likes in training."""
+    explainer = Explainer(scored.tagger, scored.data, SIMILAR_AMONG)
+    pictures, training = (SplitPictures(scored.data, name) for name in (scored.split, "train"))
+    store, views = scored.data.stored(scored.split).images, []
+    commonest = np.argsort(-scored.labels.yes.sum(axis=0), kind="stable")[:EXPLAINED]
+    for column in np.sort(commonest):
+        row = int(np.where(scored.labels.known[:, column], scored.scores[:, column], -np.inf).argmax())
+        name, tag = scored.attributes[column], _tag(scored, row, column, True)
+        (found,) = explainer.explain(Path(), store.image(row), {name: scored.scores[row, column]})
+        heat = Card(
+            thumbnail(with_heat(pictures.pixels(row, SIDE), found.heat)), pictures.name(row), [Tag("where")]
+        )
+        similar = [_card(training, other, [Tag(name, "given")]) for other in found.similar_rows]
+        views.append(View(name, [Strip("", [_card(pictures, row, [tag]), heat, *similar])]))
+    caption = (
+        f"The {scored.split} image with the highest score, lit where the tagger sees the attribute, and the "
+        "training images with that label that are most like it. “carve predict --explain” does this for "
+        "any image."
+    )
+    return Gallery("explanations", views, caption, "Attribute", [*KEY[:2], Tag("training image", "given")])
 
 
 def missing_gallery(scored: ScoredRun, scores: Floats) -> Gallery:

@@ -48,12 +48,13 @@ def run_page(folder: Path, inputs: Inputs) -> Page:
     sections = [
         _results(scored),
         predictions,
+        run_sections.explanation_section(scored),
         _training(run),
         _attributes(scored),
         picker,
         run_sections.co_occurrence_section(scored),
         run_sections.pseudo_label_section(scored),
-        run_sections.missing_section(scored, inputs.engine),
+        run_sections.missing_section(scored),
         run_sections.filter_section(scored),
         run_sections.settings_section(scored),
     ]
@@ -80,7 +81,7 @@ def _results(scored: ScoredRun) -> Section:
             f"{ours.images:,}",
             f"with {scored.labels.yes.sum() / ours.images:.1f} labels each",
         ),
-        Tile("Reported snapshot", f"epoch {best.epoch}", f"best on val, with rank {best.val_rank:.2f}"),
+        Tile("Reported snapshot", scored.run.stage_name(best), f"best on val, with rank {best.val_rank:.2f}"),
     ]
     rows = [
         [Cell(name), *map(share_cell, (scores.precision_at_k, scores.pooled_precision_at_k, scores.map))]
@@ -99,6 +100,8 @@ def _gain(ours: float, guessed: float) -> str:
 
 
 def _training(run: RunFolder) -> Section:
+    if run.record.kind == "named-head":  # it has no epochs
+        return Section("Training", [])
     starts = round_starts(run)
     caption = "The mean loss of each stage, and the mean rank of the val images' given labels after it."
     if starts:

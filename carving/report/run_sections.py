@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 
-from carving.engines.base import Engine
 from carving.errors import counted
 from carving.formats.caffemodel import read_caffemodel
 from carving.methods import METHODS
@@ -15,7 +14,13 @@ from carving.report.blocks import Block, Chart, Facts, Section, Text, percent
 from carving.report.figures.attributes import MAX_ATTRIBUTES, SIDE_BY_SIDE, co_occurrence, draw_co_occurrence
 from carving.report.figures.filters import draw_filters
 from carving.report.figures.pseudo_labels import draw_recovery, draw_spread
-from carving.report.galleries import attribute_gallery, missing_gallery, prediction_gallery, top_k
+from carving.report.galleries import (
+    attribute_gallery,
+    explanation_gallery,
+    missing_gallery,
+    prediction_gallery,
+    top_k,
+)
 from carving.report.rounds import MAX_ROWS, read_rounds
 from carving.report.scored_run import ScoredRun
 from carving.report.thumbnails import SplitPictures
@@ -31,6 +36,10 @@ def image_sections(scored: ScoredRun) -> tuple[Section, Section]:
         Section("Predictions", [prediction_gallery(scored, pictures)]),
         Section("Best and worst images", [attribute_gallery(scored, pictures)]),
     )
+
+
+def explanation_section(scored: ScoredRun) -> Section:
+    return Section("Where and why", [explanation_gallery(scored)])
 
 
 def co_occurrence_section(scored: ScoredRun) -> Section:
@@ -79,10 +88,10 @@ def pseudo_label_section(scored: ScoredRun) -> Section:
     return Section("Pseudo-labels", blocks)
 
 
-def missing_section(scored: ScoredRun, engine: Engine) -> Section:
+def missing_section(scored: ScoredRun) -> Section:
     if scored.given.known.all():
         return Section("Missing labels", [])
-    scores = missing_label_scores(scored.run, scored.data, engine, MISSING_ROWS)
+    scores = missing_label_scores(scored.run, scored.tagger, scored.data, MISSING_ROWS)
     blocks: list[Block] = [missing_gallery(scored, scores)]
     if scored.truth is not None and (
         found := recovery(scores, labels_by_picture(scored.data)[:MISSING_ROWS], scored.truth[:MISSING_ROWS])
@@ -120,6 +129,10 @@ def settings_section(scored: ScoredRun) -> Section:
     settings, method = asdict(run.record.settings), METHODS.get(run.record.settings.method)
     if not (method and method.uses_algorithm_1):
         del settings["gamma"]
+    if run.record.kind == "named-head":
+        for name in ("epochs", "carve_start", "carve_every", "seed"):
+            del settings[name]
+    settings["describe"] = [f"{name}: {phrase}" for name, phrase in settings["describe"].items()]
     if settings["backbone"] == settings["net"]:
         del settings["backbone"]
     for name in ("weights", "truth"):  # digests, which their start identifies

@@ -6,13 +6,17 @@ from pathlib import Path
 import numpy as np
 
 from carving.arrays import Floats, Indices
+from carving.backbones.base import NamedBackbone
+from carving.backbones.features import stored_features
 from carving.data.folder import DataFolder
-from carving.engines.base import Engine
 from carving.errors import CarveError
 from carving.labels import Labels
 from carving.methods import Evidence
-from carving.methods.cross_carving import likelihoods
+from carving.methods.cross_carving import NameOpinions
 from carving.metrics import Recovery, recovery
+from carving.models.named_head import HeadInputs, NamedHead, NamedTagger
+from carving.models.names import chances_alone, name_vectors
+from carving.models.tagger import Tagger
 from carving.training.run import RunFolder
 
 
@@ -32,21 +36,43 @@ class Suggestions(list[Suggestion]):
     baseline: Recovery | None = None
 
 
-def missing_label_scores(run: RunFolder, data: DataFolder, engine: Engine, rows: int | None = None) -> Floats:
-    """(training rows, attributes), from 0 to 1; NaN where the picture's label is known. With `rows`, only
-    that many of the first, which are a random sample.
+def missing_label_scores(run: RunFolder, tagger: Tagger, data: DataFolder, rows: int | None = None) -> Floats:
+    """(training rows, attributes): each label's chance, and NaN where the picture's label is known. With
+    `rows`, only that many of the first, which are a random sample.
 
-    A net has memorised that its training images lack these labels. So the scores come from cross-carving's
-    teacher, on the best snapshot's responses, whatever method trained it.
+    A net has memorised that its training images lack these labels. So the chances are cross-carving's, on the
+    features of the run's `tagger`, whatever method trained it.
     """
+    scores = evidence_of(run, tagger, data, rows).chances().after
+    scores[labels_by_picture(data).known[:rows]] = np.nan
+    return scores
+
+
+def evidence_of(run: RunFolder, tagger: Tagger, data: DataFolder, rows: int | None = None) -> Evidence:
     if data.record.size != run.record.preprocessing.size:
         command, _ = data.command_for_size(run.record.preprocessing.size)
         raise CarveError(f"{data.path} has images of another size than {run.path}'s. Run:\n  {command}")
-    train = data.split("train")
-    given, features = train.labels[:rows], run.teacher_features(engine, train.images)[:rows]
-    scores = likelihoods(Evidence(features, given, run.second_opinion(train.images)).teacher(), given)
-    scores[labels_by_picture(data).known[:rows]] = np.nan
-    return scores
+    train, names = data.split("train"), None
+    if isinstance(tagger, NamedTagger) and isinstance(tagger.backbone, NamedBackbone):
+        vectors = (
+            name_vectors(tagger.backbone, data.attributes, {})
+            if tagger.attributes != data.attributes
+            else tagger.named.vectors
+        )
+        inputs = HeadInputs.of(
+            stored_features(tagger.backbone, train.images).take(slice(rows)), tagger.backbone, vectors
+        )
+        head = NamedHead.untrained(tagger.backbone, vectors, inputs)
+        features, names = (
+            head.features(inputs),
+            NameOpinions(head.opinions(inputs), chances_alone(inputs.opinions)),
+        )
+    else:
+        features = tagger.features(train.images, len(train.labels))[:rows]
+    stored = data.stored("train").labels.for_attributes(data.attributes)[:rows]
+    return Evidence(
+        features, train.labels[:rows], run.second_opinion(train.images), stored=stored, names=names
+    )
 
 
 def labels_by_picture(data: DataFolder) -> Labels:

@@ -1,7 +1,7 @@
 """The carving loop: train a stage, read the conv responses, rewrite the labels, resume from the snapshot."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, replace
 
@@ -15,18 +15,20 @@ from carving.errors import CarveError
 from carving.folders import RUN
 from carving.formats.caffe_pb2 import TEST, TRAIN
 from carving.formats.prototxt import read_solver
-from carving.methods import Evidence
 from carving.methods.thresholds import weak_thresholds
 from carving.metrics import mean_label_rank
 from carving.nets.folder import SOLVER, TRAIN_VAL
 from carving.nets.solver import stage_solver
 from carving.training.monitor import Monitor
+from carving.training.named import train_named
 from carving.training.plan import BEFORE_TRAINING, Plan, PlannedStage
 from carving.training.run import INITIAL_WEIGHTS, RunFolder, StageRecord
 from carving.training.start import start
 
 
-def open_training_engine(plans: Iterable[Plan], name: str = "auto", precision: str = "auto") -> Engine:
+def open_training_engine(plans: Collection[Plan], name: str = "auto", precision: str = "auto") -> Engine:
+    if all(plan.knows_names for plan in plans):
+        return ScoringEngine(name)  # which is never started
     torch_only = [plan.settings.method for plan in plans if plan.method.loss.function]
     if torch_only and name == "caffe":
         raise CarveError(
@@ -38,6 +40,8 @@ def open_training_engine(plans: Iterable[Plan], name: str = "auto", precision: s
 
 def train(plan: Plan, engine: Engine, warm_up_only: bool = False) -> RunFolder:
     """Starts the run, or resumes it after its last finished stage."""
+    if plan.knows_names:
+        return train_named(plan, engine)
     try:
         with RUN.claim(plan.out):
             run = start(plan, engine)
@@ -60,6 +64,7 @@ def _run_stages(
 ) -> None:
     val_inputs = run.inputs(TEST)
     losses: list[float] = []
+    carved: tuple[Floats, int] | None = None
     with ThreadPoolExecutor(1) as writer:  # on a GPU, writing a snapshot takes as long as a stage
         committed: Future[None] = writer.submit(lambda: None)
 
@@ -72,7 +77,12 @@ def _run_stages(
         for stage in stages:
             started = time.monotonic()
             if plan.method.relabel and stage.round:
-                _carve(plan, run, engine, stage, monitor)
+                if not (carved and plan.net.backbone):  # frozen features give the same labels every time
+                    carved = _carve(plan, run, engine)
+                # Caffe reads its labels once, when a solver is built. The next stage builds a new one.
+                write_labels(run.round_labels(stage.round), carved[0], plan.net.wiring.label_blob)
+                run.point_at_labels("train", run.round_labels(stage.round))
+                monitor.round_finished(stage.round, carved[1], carved[0][plan.train.labels.unknown])
             losses.clear()
             save_snapshot = engine.train(_work(plan, run, stage), on_step)
             scores = run.tagger_after(stage, engine).scores(val_inputs, len(val_inputs))
@@ -114,24 +124,15 @@ def _refuse_constant(plan: Plan, stage: PlannedStage, scores: Floats) -> None:
         )
 
 
-def _carve(plan: Plan, run: RunFolder, engine: Engine, stage: PlannedStage, monitor: Monitor) -> None:
+def _carve(plan: Plan, run: RunFolder, engine: Engine) -> tuple[Floats, int]:
+    """The new targets, and the number of feature maps that they come from."""
     assert plan.method.relabel
-    inputs = run.inputs(TRAIN)
-    tagger = run.tagger_after(run.record.stages[-1], engine)
+    inputs, tagger = run.inputs(TRAIN), run.tagger_after(run.record.stages[-1], engine)
     responses = tagger.responses(inputs, len(inputs), list(plan.carved_blobs.values()))  # (rows, maps)
-    targets = plan.method.relabel(
-        Evidence(
-            responses,
-            plan.train.labels,
-            run.second_opinion(plan.train.images),
-            plan.settings.gamma,
-            engine.workspace,
-        )
+    evidence = plan.evidence(
+        responses, second_opinion=run.second_opinion(plan.train.images), workspace=engine.workspace
     )
-    # Caffe reads its labels once, when a solver is built. The next stage builds a new one.
-    write_labels(run.round_labels(stage.round), targets, plan.net.wiring.label_blob)
-    run.point_at_labels("train", run.round_labels(stage.round))
-    monitor.round_finished(stage.round, responses.shape[1], targets[plan.train.labels.unknown])
+    return plan.method.relabel(evidence), responses.shape[1]
 
 
 def _work(plan: Plan, run: RunFolder, stage: PlannedStage) -> Stage:

@@ -7,21 +7,24 @@ import hashlib
 import math
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from carving.arrays import Floats, Mask
+from carving.backbones import knows_names
 from carving.data.folder import DataFolder
 from carving.errors import CarveError, some_of
 from carving.files import file_digest, short_digest
 from carving.folders import RUN
 from carving.formats.caffe_pb2 import TRAIN
 from carving.labels import Labels
-from carving.methods import METHODS, SOFTMAX
+from carving.methods import METHODS, SOFTMAX, Evidence
 from carving.methods.algorithm1 import GAMMA
 from carving.methods.targets import class_indices
+from carving.models.names import read_descriptions
 from carving.nets.folder import NetFolder, shipped_nets
 from carving.nets.solver import check_solver
 
@@ -41,6 +44,8 @@ class TrainOptions:
     weights: Path | None = None
     new_layers: Sequence[str] = ()  # besides the head, those that `weights` need not fill
     truth: Path | None = None  # for the all-labels ceiling alone
+    describe: Path | None = None  # phrases for the attributes, for a net that knows names
+    teacher: Path | None = None  # a run whose pseudo-labels to train on
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,8 @@ class Settings:
     backbone: str | None
     weights: str | None  # the SHA-256 of the caffemodel that the run started from
     truth: str | None  # the SHA-256 of the labels, if they are not the data folder's
+    describe: dict[str, str] = field(default_factory=dict)
+    teacher: str | None = None  # its net
 
 
 @dataclass(frozen=True)
@@ -68,6 +75,11 @@ class PlannedStage:
 
 
 BEFORE_TRAINING = PlannedStage(number=0, epoch=0, iteration=0, round=0)
+
+
+@dataclass(frozen=True)
+class _Trained:
+    settings: Settings
 
 
 class Plan:
@@ -87,11 +99,28 @@ class Plan:
         rows_per_iteration = self.net.wiring.batch_size(TRAIN) * max(self.net.solver.iter_size, 1)
         self.iterations_per_epoch = Fraction(len(self.train.labels), rows_per_iteration)
         self.settings = settle(options, self.net, self.iterations_per_epoch, truth)
+        self.knows_names = knows_names(self.net.backbone or "")
+        if options.describe and not self.knows_names:
+            raise CarveError(
+                f"{options.net} does not read names, so --describe would do nothing. Use --net best."
+            )
+        if options.describe:
+            self.settings = replace(
+                self.settings, describe=read_descriptions(options.describe, data.record.attributes)
+            )
+        if self.knows_names and options.weights:
+            raise CarveError(f"{options.net} is no Caffe net, so it takes no --weights.")
+        if options.teacher:
+            self.settings = replace(self.settings, teacher=RUN.read(options.teacher, _Trained).settings.net)
         self.stages = plan_stages(self.settings, self.iterations_per_epoch)
         self.carved_blobs = self._carved_blobs() if self.method.relabel else {}  # by layer
-        if self.method.relabel:
+        if self.method.relabel and not self.knows_names:
             self._check_has_a_round()
         RUN.check_free(out)
+
+    def evidence(self, responses: Floats, **more: Any) -> Evidence:
+        stored = self.data.stored("train").labels if self.answered else None
+        return Evidence(responses, self.train.labels, gamma=self.settings.gamma, stored=stored, **more)
 
     @cached_property
     def answered(self) -> str:
@@ -129,6 +158,10 @@ class Plan:
     def _carved_blobs(self) -> dict[str, str]:
         wiring, chosen = self.net.wiring, self.settings.carve_layers
         blobs = wiring.conv_blobs() if self.method.uses_algorithm_1 else wiring.teacher_blobs()
+        if not blobs and self.net.backbone:
+            raise CarveError(
+                f"{self.settings.method} reads conv layers, and {self.net.name} has none. Use cross-carve."
+            )
         if not blobs:
             wiring.refuse("there is no Convolution layer to carve. Add one, or choose another --method.")
         if unknown := [name for name in chosen if name not in blobs]:
@@ -191,13 +224,15 @@ def settle(
 
 def checked_method(options: TrainOptions, net: NetFolder) -> str:
     """The method's name, once the options are known to make sense with it."""
-    name = options.method or net.defaults.method
+    name = options.method or ("taught" if options.teacher else net.defaults.method)
     if name not in METHODS:
         raise CarveError(f"--method {name} is unknown. Choose one of: {', '.join(METHODS)}.")
     if METHODS[name].needs_truth and not options.truth:
         raise CarveError(f"{name} trains on every label. Name a table that has them all with --truth.")
     if options.truth and not METHODS[name].needs_truth:
         raise CarveError(f"{name} is weakly supervised, so it never reads --truth. Leave that out.")
+    if METHODS[name].needs_teacher != bool(options.teacher):
+        raise CarveError("--method taught and --teacher RUN go together. Name both, or neither.")
     _check_ranges(options)
     return name
 

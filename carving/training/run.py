@@ -7,7 +7,7 @@ behind is overwritten or pruned.
 import logging
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,10 +15,9 @@ from typing import Literal, Self
 
 import numpy as np
 
-from carving.arrays import Floats, Pixels
-from carving.backbones import load_backbone
-from carving.backbones.base import Backbone
-from carving.backbones.features import descriptor_views, stored_features
+from carving.backbones import load_backbone, load_named
+from carving.backbones.base import Backbone, NamedBackbone
+from carving.backbones.features import descriptor_views
 from carving.data.folder import PICTURES, DataFolder, SplitRecord
 from carving.data.pictures import Pictures, load_pictures
 from carving.data.stores import ImageStore
@@ -31,8 +30,10 @@ from carving.formats.caffe_pb2 import Phase
 from carving.formats.prototxt import read_net
 from carving.formats.snapshots import Snapshot
 from carving.formats.weights import match_weights
+from carving.methods import METHODS, SOFTMAX
 from carving.methods.teacher import View
 from carving.models.feature_head import FeatureTagger, Standardiser
+from carving.models.named_head import NamedHead, NamedTagger
 from carving.models.tagger import CaffeTagger, Tagger
 from carving.nets.folder import DEPLOY, TRAIN_VAL
 from carving.nets.resolve import label_list
@@ -82,7 +83,7 @@ class StageRecord(PlannedStage):
 @dataclass(frozen=True)
 class RunRecord:
     format_version: int
-    kind: Literal["caffe-net", "feature-head"]
+    kind: Literal["caffe-net", "feature-head", "named-head"]
     settings: Settings
     attributes: list[str]
     preprocessing: Preprocessing
@@ -106,11 +107,23 @@ class FittedThresholds:
     from_val: list[float] | None = None  # that snapshot's own
 
 
+class HeadSnapshot(Snapshot):
+    """A `NamedHead`, which has no solver's state."""
+
+    @property
+    def weights(self) -> Path:
+        return super().weights.with_suffix(".h5")
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return (self.weights,)
+
+
 @dataclass(frozen=True)
 class RunSummary:
     """Of the snapshot that a run predicts with."""
 
-    epoch: int
+    stage: str  # such as "epoch 40"
     val_rank: float
     weights: Path
 
@@ -132,7 +145,8 @@ class RunFolder:
         return bool(self.record.stages) and self.record.stages[-1].iteration >= self.record.max_iter
 
     def snapshot(self, stage: PlannedStage) -> Snapshot:
-        return Snapshot(self.path, SNAPSHOT_PREFIX, stage.iteration)
+        kind = HeadSnapshot if self.record.kind == "named-head" else Snapshot
+        return kind(self.path, SNAPSHOT_PREFIX, stage.iteration)
 
     def wiring(self) -> Wiring:
         return Wiring(read_net(self.path / TRAIN_VAL), self.path / TRAIN_VAL)
@@ -140,6 +154,9 @@ class RunFolder:
     def inputs(self, phase: Phase.ValueType) -> ImageStore:
         """What the net's Data layer reads: images, or a backbone's features."""
         return ImageStore(self.path / self.wiring().images[phase].data_param.source)
+
+    def stage_name(self, stage: PlannedStage) -> str:
+        return f"{'fit' if self.record.kind == 'named-head' else 'epoch'} {stage.epoch}"
 
     def round_labels(self, number: int) -> Path:
         """Round 0 holds the targets made from the given labels alone."""
@@ -159,6 +176,8 @@ class RunFolder:
         kept = [stage for stage in stages if self.snapshot(stage).weights.name in self.record.checksums]
         kept = [stage for stage in kept if stage.answered == kept[-1].answered]
         candidates = [stage for stage in kept if stage.round] or kept
+        if self.record.kind == "named-head":  # each fit replaces the last
+            return next(reversed(kept), None)
         return min(reversed(candidates), key=lambda stage: stage.val_rank, default=None)
 
     def commit_stage(self) -> None:
@@ -189,6 +208,9 @@ class RunFolder:
 
     def tagger(self, engine: Engine) -> Tagger:
         """The best snapshot. It needs nothing outside the run folder."""
+        if self.record.kind == "named-head":
+            self.verify(BACKBONE)
+            return self.named_tagger(load_named(self.path / BACKBONE, engine))
         net = self.best_net(engine)
         if self.record.kind == "caffe-net":
             return net
@@ -199,6 +221,20 @@ class RunFolder:
             net.attributes,
             net.image_size,
             net.thresholds,
+            likeness=standardiser,
+        )
+
+    def named_tagger(self, backbone: NamedBackbone) -> NamedTagger:
+        copy, _folder = self._best_weights()
+        record, thresholds = self.record, self._thresholds(self.best_stage())
+        is_softmax = METHODS[record.settings.method].loss is SOFTMAX
+        return NamedTagger.of(
+            backbone,
+            NamedHead.read(copy),
+            record.attributes,
+            record.preprocessing.size,
+            thresholds,
+            is_softmax,
         )
 
     def verify(self, *parts: str) -> None:
@@ -210,24 +246,30 @@ class RunFolder:
         return load_backbone(self.path / BACKBONE, engine), Standardiser.read(self.path / STANDARDISER)
 
     def best_net(self, engine: Engine) -> CaffeTagger:
-        """On a copy of its weights that is checked to be whole, since training may prune them at any time."""
-        best, folder = self.best_stage(), tempfile.TemporaryDirectory()
-        weights = self.snapshot(best).weights
+        copy, folder = self._best_weights()
+        best = self.best_stage()
+        net = self.tagger_after(best, engine)
+        match_weights(self.snapshot(best).weights, engine.parameter_shapes(net.model.net), copy)
+        tops = {top for layer in net.model.net.layer for top in layer.top}
+        blobs = [blob for blob in self.wiring().teacher_blobs().values() if blob in tops]
+        model, thresholds = replace(net.model, weights=copy), self._thresholds(best)
+        return replace(net, model=model, thresholds=thresholds, keep_alive=folder, feature_blobs=blobs)
+
+    def _best_weights(self) -> tuple[Path, object]:
+        """A copy that is checked to be whole, since training may prune them. It lasts as long as the
+        second."""
+        weights, folder = self.snapshot(self.best_stage()).weights, tempfile.TemporaryDirectory()
         copy = Path(folder.name, weights.name)
         with suppress(FileNotFoundError):
             shutil.copyfile(weights, copy)
-        if not self.is_whole(copy):
-            if not weights.exists() and (now := RUN.read(self.path, RunRecord)) != self.record:
-                self.record = now
-                return self.best_net(engine)
-            raise CarveError(
-                f"{weights} is damaged or gone: it has changed since it was written. Restore it, or run "
-                "its `carve train` command again to go on with the snapshots that are whole."
-            )
-        net = self.tagger_after(best, engine)
-        match_weights(weights, engine.parameter_shapes(net.model.net), copy)
-        return replace(
-            net, model=replace(net.model, weights=copy), thresholds=self._thresholds(best), keep_alive=folder
+        if self.is_whole(copy):
+            return copy, folder
+        if not weights.exists() and (now := RUN.read(self.path, RunRecord)) != self.record:
+            self.record = now
+            return self._best_weights()
+        raise CarveError(
+            f"{weights} is damaged or gone: it has changed since it was written. Restore it, or run "
+            "its `carve train` command again to go on with the snapshots that are whole."
         )
 
     def seen(self, data: DataFolder | None = None) -> dict[str, Pictures]:
@@ -240,14 +282,6 @@ class RunFolder:
         with suppress(CarveError):
             return self.find_data().pictures()
         return {}
-
-    def teacher_features(self, engine: Engine, images: ImageStore) -> Floats:
-        """What cross-carving's teacher goes by: the best net's conv responses, or the backbone's features."""
-        inputs: Iterable[Pixels] = images
-        if self.record.kind == "feature-head":
-            backbone, standardiser = self.features(engine)
-            inputs = standardiser.inputs(stored_features(backbone, images))
-        return self.best_net(engine).responses(inputs, len(images), [*self.wiring().teacher_blobs().values()])
 
     def second_opinion(self, images: ImageStore) -> Callable[[], list[View]]:
         """Beside a pretrained backbone, low-level descriptors have nothing to add."""

@@ -46,6 +46,7 @@ from carving.training.run import (
     RunFolder,
     RunRecord,
 )
+from carving.training.teaching import taught_targets
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +61,7 @@ def start(plan: Plan, engine: Engine) -> RunFolder:
     """Call with the run folder locked."""
     previous = RunFolder.open(plan.out) if RUN.holds(plan.out) else None
     if previous and previous.record.stages:
-        _refuse_differences(plan, previous)
+        refuse_differences(plan, previous)
         previous.prune()  # in case the last command was killed while it did that
         if (record := _without_damage(previous)).stages:
             return _resume(plan, RunFolder(plan.out, _extended(plan, record)), engine)
@@ -76,12 +77,12 @@ def _resume(plan: Plan, run: RunFolder, engine: Engine) -> RunFolder:
         _store_features(plan, run, *run.features(engine))
     _write_definition(plan, run, *_resolved(plan, run.record))
     # A stage that was dropped, or stopped, may have left its own labels in place.
-    _write_given(plan, run, run.record.stages[-1].round if plan.method.relabel else 0)
+    _write_given(plan, run, run.record.stages[-1].round if plan.method.relabel else 0, engine)
     return run
 
 
 def _start_anew(plan: Plan, engine: Engine) -> RunFolder:
-    run, loss = RunFolder(plan.out, _new_record(plan)), plan.method.loss
+    run, loss = RunFolder(plan.out, new_record(plan)), plan.method.loss
     wiring, solver = _resolved(plan, run.record)
     backbone = open_backbone(plan.net.backbone) if plan.net.backbone else None
     if backbone:
@@ -107,14 +108,16 @@ def _start_anew(plan: Plan, engine: Engine) -> RunFolder:
     if initial:
         write_caffemodel(run.path / INITIAL_WEIGHTS, deploy, initial.loaded)
     _write_definition(plan, run, wiring, solver)
-    _write_given(plan, run, 0)
+    _write_given(plan, run, 0, engine)
     return run
 
 
-def _write_given(plan: Plan, run: RunFolder, last_round: int) -> None:
+def _write_given(plan: Plan, run: RunFolder, last_round: int, engine: Engine) -> None:
     val = run.path / "labels" / "val.h5"
     for path, labels in ((run.round_labels(0), plan.train.labels), (val, plan.val.labels)):
-        write_labels(path, plan.targets(labels), plan.net.wiring.label_blob)
+        is_taught = plan.options.teacher and labels is plan.train.labels
+        targets = taught_targets(plan, engine) if is_taught else plan.targets(labels)
+        write_labels(path, targets, plan.net.wiring.label_blob)
     run.point_at_labels("train", run.round_labels(last_round))
     run.point_at_labels("val", val)
 
@@ -154,12 +157,17 @@ def _write_definition(plan: Plan, run: RunFolder, wiring: Wiring, solver: Solver
             )
     write_prototxt(run.path / TRAIN_VAL, wiring.net)
     write_prototxt(run.path / SOLVER, solver)
+    seal(plan, run)
+
+
+def seal(plan: Plan, run: RunFolder) -> None:
+    """Records the pictures of the data, and the checksums of all that stays the same from stage to stage."""
     if PICTURES not in run.record.parts:
         save_pictures(run.path / PICTURES, plan.data.pictures())
     parts = [run.path / name for name in (MEAN, STANDARDISER, PICTURES)] + list(
-        run.path.glob(f"{BACKBONE}/[!.]*")
+        run.path.glob(f"{BACKBONE}/**/[!.]*")
     )
-    run.record = replace(run.record, parts=checksums_of(run.path, filter(Path.exists, parts)))
+    run.record = replace(run.record, parts=checksums_of(run.path, filter(Path.is_file, parts)))
     run.save()
 
 
@@ -176,11 +184,11 @@ def _store_features(plan: Plan, run: RunFolder, backbone: Backbone, standardiser
             writer.commit()
 
 
-def _new_record(plan: Plan) -> RunRecord:
+def new_record(plan: Plan) -> RunRecord:
     transform, size = plan.net.wiring.transform, plan.data.record.size
     return RunRecord(
         format_version=RUN.version,
-        kind="feature-head" if plan.net.backbone else "caffe-net",
+        kind="named-head" if plan.knows_names else "feature-head" if plan.net.backbone else "caffe-net",
         settings=plan.settings,
         attributes=plan.data.record.attributes,
         preprocessing=Preprocessing(
@@ -242,21 +250,27 @@ def _without_damage(run: RunFolder) -> RunRecord:
     )
 
 
-def _refuse_differences(plan: Plan, previous: RunFolder) -> None:
+def refuse_differences(plan: Plan, previous: RunFolder) -> None:
     """More epochs and moved folders are no difference. The net is compared by its content."""
     was, now = previous.record, plan.settings
+    free = (
+        "net",
+        "epochs",
+        "max_iter",
+        *(("carve_start", "carve_every", "describe") if plan.knows_names else ()),
+    )
     differences = [
         f"--{'net' if name == 'backbone' else name.replace('_', '-')}: was {value}, now {getattr(now, name)}"
         for name, value in asdict(was.settings).items()
-        if name not in ("net", "epochs", "max_iter") and value != getattr(now, name)
+        if name not in free and value != getattr(now, name)
     ]
-    if now.epochs + was.added_epochs < was.stages[-1].epoch:
+    if not plan.knows_names and now.epochs + was.added_epochs < was.stages[-1].epoch:
         differences.append(f"--epochs: {was.stages[-1].epoch} are already done, now {now.epochs}")
     if any(was.data.splits[name] != plan.data.record.splits[name] for name in ("train", "val")):
         differences.append(f"the data: {plan.data.path} holds other train or val images or labels")
     elif was.attributes != plan.data.record.attributes:
         differences.append(f"the data: {plan.data.path} has other attribute names")
-    if not differences:  # else the files would only repeat them
+    if not differences and not plan.knows_names:  # else the files would only repeat them
         wiring, solver = _resolved(plan, was)
         for name, read, new in ((TRAIN_VAL, read_net, wiring.net), (SOLVER, read_solver, solver)):
             lines = _comparable(read(previous.path / name)), _comparable(new)

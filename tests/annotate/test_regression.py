@@ -12,7 +12,9 @@ from carving.errors import CarveError
 
 
 def cached(rows):
-    cache = FeatureCache(SimpleNamespace(name="given", identity=str(rows.shape), width=rows.shape[1]))
+    cache = FeatureCache(
+        SimpleNamespace(name="given", identity=str(rows.shape), width=rows.shape[1], stored=np.dtype("<f4"))
+    )
     keys = list(map(str, range(len(rows))))
     cache.store(keys, rows)
     return cache.features(keys)
