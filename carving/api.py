@@ -5,6 +5,7 @@ docs/python.md has an example.
 """
 
 import logging
+import webbrowser
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields, replace
@@ -29,6 +30,8 @@ from carving.compare import runner
 from carving.compare.results import CONFIDENCE, NO_SPREAD, Comparison, Summary
 from carving.compare.rows import ROW_NAMES, Design, Finetune
 from carving.data import synthetic
+from carving.data.add import Added, add_photos, read_additions
+from carving.data.answers import Answer
 from carving.data.folder import DataFolder, DataSummary
 from carving.data.images import load_centre_square, load_image
 from carving.data.prep import PrepOptions, prepare, prepare_sources
@@ -41,7 +44,7 @@ from carving.engines.base import Engine
 from carving.errors import CarveError, some_of
 from carving.files import to_json, write_text
 from carving.folders import ANNOTATOR, DEMO, RUN, locked
-from carving.labels import columns_of
+from carving.labels import NO, YES, columns_of
 from carving.methods import METHODS
 from carving.metrics import Scores
 from carving.models import evaluation
@@ -56,7 +59,17 @@ from carving.nets.resnet import Converted, convert_resnet
 from carving.outputs import Output, outputs
 from carving.review import missing as suggesting
 from carving.review.missing import Suggestions
-from carving.review.table import Recorded, corrected_rows, prep_command, record_answers, suggestion_rows
+from carving.review.play import Played, play, plot_played
+from carving.review.session import Estimate, Question, Reviewed, Session
+from carving.review.table import (
+    Recorded,
+    answers_in,
+    corrected_rows,
+    prep_command,
+    question_rows,
+    record_answers,
+    suggestion_rows,
+)
 from carving.training import loop
 from carving.training.plan import Plan, TrainOptions
 from carving.training.run import RunFolder, RunSummary
@@ -77,15 +90,19 @@ __all__ = [
     "CarveError",
     "Comparison",
     "DataSummary",
+    "Estimate",
     "Explanation",
     "Measures",
     "Names",
+    "Played",
     "Predictions",
+    "Question",
     "ReleasedFiles",
     "RunSummary",
     "Scores",
     "Summary",
     "TextLabels",
+    "add",
     "annotate",
     "annotate_eval",
     "annotate_labels",
@@ -106,6 +123,11 @@ __all__ = [
     "predict",
     "prep",
     "report",
+    "review",
+    "review_answers",
+    "review_labels",
+    "review_play",
+    "review_questions",
     "thresholds",
     "to_json",
     "train",
@@ -155,6 +177,21 @@ def prep(
     sources = {name: Path(path) for name, path in (("train", train), ("val", val), ("test", test)) if path}
     options = PrepOptions(stored_size(net, size), seed, skip_unreadable, keep_near_copies, _reading(reading))
     return prepare_sources(sources, _paths(none), Path(out), options).path
+
+
+def add(
+    data: AnyPath,
+    photos: AnyPath | Iterable[AnyPath] = (),
+    *,
+    unlabelled: AnyPath | Iterable[AnyPath] = (),
+    none: AnyPath | Iterable[AnyPath] = (),
+    skip_unreadable: bool = False,
+    **reading: Any,
+) -> Added:
+    """Adds photos to a data folder's training images: files, a folder of them, or anything that `prep`
+    reads."""
+    parts, empty = read_additions(_paths(photos), _paths(unlabelled), _paths(none), _reading(reading))
+    return add_photos(Path(data), parts, empty, skip_unreadable)
 
 
 def describe_data(data: AnyPath) -> DataSummary:
@@ -355,13 +392,14 @@ def missing(
 ) -> Suggestions:
     """The labels that the training images most probably lack. `truth` scores the ranking."""
     trained, folder = _run_and_data(run, data)
-    if top < 1:
-        raise CarveError(f"--top is {top}. Choose 1 or more.")
     (table,) = outputs(unanswered_suggestions=csv)
     hidden = folder.truth(Path(truth)) if truth else None
     with ScoringEngine(engine) as opened:
         found = suggesting.suggest(
-            suggesting.missing_label_scores(trained, trained.tagger(opened), folder), folder, top, hidden
+            suggesting.missing_label_scores(trained, trained.tagger(opened), folder),
+            folder,
+            _positive(top),
+            hidden,
         )
     if table:
         table.write_table(suggestion_rows(found))
@@ -373,12 +411,104 @@ def apply_answers(
 ) -> Recorded:
     """Records a table's yeses and noes in the data folder. `csv` gets the training labels with them."""
     (table,), (_, folder) = outputs(corrected_labels=csv), _run_and_data(run, data)
-    recorded = record_answers(Path(answers), folder)
+    recorded = record_answers(answers_in(Path(answers), folder), folder)
     if not table:
         return recorded
     command = prep_command(table.path, folder)
     table.write_table(corrected_rows(DataFolder(folder.path), ["train"]))
     return replace(recorded, prep_command=command)
+
+
+# Yes-or-no questions
+
+
+def review(
+    run: AnyPath,
+    *,
+    port: int = 0,
+    on_ready: Callable[[str], object] = webbrowser.open,
+    data: AnyPath | None = None,
+    engine: str = "auto",
+) -> None:
+    """Serves the page until it is interrupted. `on_ready` gets its address. Port 0 is any free one."""
+    from carving.review.server import Reviewer, serve
+
+    trained, folder = _run_and_data(run, data)
+    with ScoringEngine(engine) as opened:
+        reviewer = Reviewer(lambda: Session(trained, folder.path, opened))
+        serve(reviewer, port, on_ready)
+        if reviewer.session.learns_here and reviewer.unlearnt():
+            log.info("Learning from the last answers.")
+            reviewer.models.submit(reviewer.session.learn).result()
+
+
+def review_questions(
+    run: AnyPath,
+    *,
+    top: int = 200,
+    doubts: bool = False,
+    csv: AnyPath | None = None,
+    data: AnyPath | None = None,
+    engine: str = "auto",
+) -> list[Question]:
+    """What the tagger is least sure of or, with `doubts`, the given labels that are likeliest to be wrong."""
+    (table,), (trained, folder) = outputs(unanswered_questions=csv), _run_and_data(run, data)
+    with ScoringEngine(engine) as opened:
+        session = Session(trained, folder.path, opened)
+    found = session.doubts(_positive(top), below=1) if doubts else session.questions(_positive(top))
+    if table:
+        table.write_table(question_rows(found, session.view.data, session.view.row_of))
+    return found
+
+
+def review_answers(
+    run: AnyPath,
+    answers: AnyPath | Iterable[tuple[Question, bool]],
+    *,
+    data: AnyPath | None = None,
+    engine: str = "auto",
+) -> Reviewed:
+    """Records a filled-in table, or pairs of a question and its answer, and updates a run on a backbone."""
+    trained, folder = _run_and_data(run, data)
+    with ScoringEngine(engine) as opened:
+        whole = DataFolder(folder.path)
+        if isinstance(answers, AnyPath):
+            said = answers_in(Path(answers), whole)
+        else:
+            said = [
+                Answer(one.picture, one.attribute, YES if is_yes else NO, str(one.image))
+                for one, is_yes in answers
+            ]
+        session = Session(trained, folder.path, opened)  # first, to see which answers correct it
+        recorded = record_answers(said, whole)
+        session.learn()
+    return Reviewed(recorded.yes, recorded.no, session.learns_here, session.estimates)
+
+
+def review_labels(run: AnyPath, csv: AnyPath, *, data: AnyPath | None = None) -> None:
+    """Saves the train and val labels with all the answers, as a table that `prep` reads."""
+    table = Output(Path(csv), "corrected labels")
+    table.write_table(corrected_rows(DataFolder(_run_and_data(run, data)[1].path), ["train", "val"]))
+
+
+def review_play(
+    run: AnyPath,
+    truth: AnyPath,
+    *,
+    top: int = 2000,
+    wrong: float = 0.0,
+    plot: AnyPath | None = None,
+    data: AnyPath | None = None,
+    engine: str = "auto",
+) -> list[Played]:
+    """Answers `top` questions from `truth`, and as many random ones. The run and its data stay as they
+    are."""
+    (figure,), (trained, folder) = outputs(curves=plot), _run_and_data(run, data)
+    with ScoringEngine(engine) as opened:
+        points = play(trained, folder, folder.truth(Path(truth)), opened, _positive(top), wrong)
+    if figure:
+        plot_played(points, figure)
+    return points
 
 
 # Labels from text
@@ -536,7 +666,9 @@ def _open_tagger(model: Model, engine: Engine) -> Tagger:
 
 def _run_and_data(run: AnyPath, data: AnyPath | None) -> tuple[RunFolder, DataFolder]:
     trained = RunFolder.open(Path(run))
-    return trained, DataFolder(Path(data)) if data else trained.find_data()
+    return trained, (DataFolder(Path(data)) if data else trained.find_data()).limited_to(
+        trained.record.attributes
+    )
 
 
 def _concepts(concepts: AnyPath | Sequence[Concept], synonyms: bool) -> list[Concept]:
@@ -558,10 +690,17 @@ def _reading(options: dict[str, Any]) -> Reading:
 def _train_options(options: dict[str, Any]) -> TrainOptions:
     typed: dict[str, Callable[[Any], object]] = {
         "net": str,
-        **dict.fromkeys(("weights", "truth", "describe", "teacher"), _path),
+        **dict.fromkeys(("weights", "truth", "teacher"), _path),
     }
+    typed["describe"] = lambda phrases: Path(phrases) if isinstance(phrases, str) else phrases
     converted: dict[str, Any] = {name: typed[name](options[name]) for name in typed.keys() & options}
     return TrainOptions(**options | converted)
+
+
+def _positive(top: int) -> int:
+    if top < 1:
+        raise CarveError(f"--top is {top}. Choose 1 or more.")
+    return top
 
 
 def _path(path: AnyPath | None) -> Path | None:

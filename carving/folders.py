@@ -1,6 +1,7 @@
 """The folders that the toolkit writes: which are ours, their manifests and versions, and their locks."""
 
 import fcntl
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -46,6 +47,22 @@ def locked(folder: Path) -> Iterator[None]:
         except BlockingIOError:
             raise CarveError(f"Another command is working in {folder}. Wait for it, or stop it.") from None
         yield
+
+
+@contextmanager
+def in_use(folder: Path, alone: bool = False) -> Iterator[None]:
+    """Any number of commands may train on a data folder, but none while one adds to it. It writes nothing."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, (fcntl.LOCK_EX if alone else fcntl.LOCK_SH) | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise CarveError(f"Another command is working with {folder}. Wait for it, or stop it.") from None
+        except OSError:  # some network file systems cannot lock a folder
+            pass
+        yield
+    finally:
+        os.close(descriptor)
 
 
 @dataclass(frozen=True)

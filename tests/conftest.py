@@ -1,9 +1,11 @@
 import os
-from dataclasses import dataclass
+import shutil
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
 
+from carving import api
 from carving.cli import main
 from carving.data.folder import DataFolder
 from carving.data.synthetic import write_scenes
@@ -110,3 +112,34 @@ def carve(capsys):
 def server():
     with FileServer() as files:
         yield files
+
+
+@pytest.fixture(scope="session")
+def tiny_best(tmp_path_factory):
+    """The name of a net like `best`."""
+    from tests.tiny_siglip import write_tiny_siglip
+
+    return f"siglip:{write_tiny_siglip(tmp_path_factory.mktemp('siglip'))}"
+
+
+@dataclass
+class Landscapes:
+    tables: dict
+    truth: Path
+    data: Path
+    run: Path
+
+
+@pytest.fixture(scope="session")
+def landscapes(tiny_best, tmp_path_factory):
+    """A run of `tiny_best`. Tests must not change it."""
+    folder = tmp_path_factory.mktemp("landscapes")
+    tables = write_scenes(folder, {"train": 200, "val": 40, "test": 80})
+    data = api.prep(tables["train"], folder / "data", val=tables["val"], test=tables["test"], size=168)
+    return Landscapes(tables, folder / "truth.csv", data, api.train(data, folder / "run", net=tiny_best))
+
+
+@pytest.fixture
+def own_landscapes(landscapes, tmp_path):
+    data, run = (shutil.copytree(path, tmp_path / path.name) for path in (landscapes.data, landscapes.run))
+    return replace(landscapes, data=data, run=run)

@@ -61,11 +61,11 @@ def descriptor_views(images: ImageStore) -> list[View]:
     backbone, digests = open_backbone("low-level-normalised"), images.digests()
 
     @lru_cache(maxsize=1)
-    def described(rows: range) -> Floats:
-        wanted = digests[rows.start : rows.stop]
+    def described(rows: tuple[int, ...]) -> Floats:
+        wanted = [digests[row] for row in rows]
         return cached_features(backbone, wanted, lambda index: images.image(rows[index])).array()
 
     def view(start: int, stop: int) -> View:
-        return lambda rows: described(rows)[:, start:stop]
+        return lambda rows: described(tuple(rows))[:, start:stop]
 
     return [view(start, stop) for start, stop in pairwise(np.cumsum([0, *backbone.blocks]))]

@@ -11,11 +11,13 @@ from carving.cli.console import run_reporting_errors
 COMMANDS = {
     "demo": "draw synthetic images, carve a small net on them and score it",
     "prep": "turn folders or label tables into a data folder",
+    "add": "add new photos to a data folder, with or without labels",
     "train": "train a net on a data folder, or resume its run",
     "eval": "score a run on its test images",
     "predict": "score the attributes of new images",
     "compare": "train methods x seeds, and tell which is better",
     "report": "write an HTML page and figures for a run, comparison or annotator",
+    "review": "answer the yes-or-no questions that teach a run the most",
     "missing": "rank the labels that the training set probably lacks",
     "thresholds": "set a run's yes-or-no thresholds from fully labelled images",
     "annotate": "learn a tagger from the text around images",

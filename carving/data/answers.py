@@ -19,6 +19,7 @@ ANSWERS = "answers.csv"
 HEADER = ("picture", "attribute", "answer", "image", "time")
 WORDS = {YES: "yes", NO: "no", UNKNOWN: "skip"}
 UNDO = "undo"
+NEW_ATTRIBUTE = "*"  # in the place of a picture: the line adds its attribute, and `image` describes it
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,8 +1,11 @@
 """A data folder, as `carve prep` writes it. docs/formats.md describes the files."""
 
+import copy
 import csv
 import shlex
-from collections.abc import Iterable
+import shutil
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from carving.arrays import Mask
-from carving.data.answers import Answer, read_answers, with_answers
+from carving.data.answers import NEW_ATTRIBUTE, Answer, read_answers, with_answers
 from carving.data.images import Unreadable, load_image
 from carving.data.pictures import Pictures, fingerprint, load_pictures
 from carving.data.sources import AS_USUAL, read_complete
@@ -19,7 +22,7 @@ from carving.data.tables.reading import Reading
 from carving.errors import CarveError, counted
 from carving.files import original_cell, read_arrays, short_digest
 from carving.folders import DATA, verify
-from carving.labels import Labels
+from carving.labels import Labels, name_key
 
 SPLITS = ("train", "val", "test")
 MEAN = "mean.binaryproto"
@@ -27,6 +30,7 @@ IMAGES = "images.lmdb"
 LABELS = "labels.h5"
 SOURCES = "sources.csv"
 PICTURES = "pictures.h5"
+STAGED = ".adding"
 NOES = "no"  # the data set beside `label`
 PREPARE_AGAIN = "run `carve prep` into a new folder"
 
@@ -52,6 +56,9 @@ class DataRecord:
     reading: Reading = AS_USUAL
     checksums: dict[str, int] = field(default_factory=dict)
     keeps_near_copies: bool = False
+    earlier: list[dict[str, SplitRecord]] = field(default_factory=list)  # the splits before each `carve add`
+    inputs_version: int = 0  # the format that `inputs_digest` was taken in, if it is not the folder's
+    first_attributes: int = 0  # how many there were before the first of those
 
 
 @dataclass(frozen=True)
@@ -76,10 +83,27 @@ def _usual_noes(split: str, yes: Mask) -> Mask:
     return ~yes & (split == "test")
 
 
+def finish_adding(path: Path) -> None:
+    """Moves in what `carve add` has staged, once all of it is whole. After a kill, the next command does."""
+    staged = path / STAGED
+    if not (staged / DATA.manifest).is_file():
+        return
+    for name in SPLITS:
+        if (staged / name).is_dir():
+            with suppress(FileNotFoundError):
+                (path / name).rename(staged / f"old-{name}")
+            (staged / name).rename(path / name)
+    for name in (PICTURES, DATA.manifest):
+        with suppress(FileNotFoundError):
+            (staged / name).replace(path / name)
+    shutil.rmtree(staged, ignore_errors=True)
+
+
 class DataFolder:
     """It reads each file once, so it stands for the folder at one moment."""
 
     def __init__(self, path: Path) -> None:
+        finish_adding(path)
         self.path = path
         self.record = DATA.read(path, DataRecord)
         self._stored: dict[str, Split] = {}
@@ -88,9 +112,28 @@ class DataFolder:
     def answers(self) -> list[Answer]:
         return read_answers(self.path)
 
-    @property
+    @cached_property
     def attributes(self) -> list[str]:
-        return self.record.attributes
+        """Those that prep found, and then those that were added by name."""
+        added = {
+            name_key(one.attribute): one.attribute for one in self.answers if one.picture == NEW_ATTRIBUTE
+        }
+        known = set(map(name_key, self.record.attributes))
+        return [*self.record.attributes, *(name for key, name in added.items() if key not in known)]
+
+    def limited_to(self, attributes: Sequence[str]) -> "DataFolder":
+        """For a model that was trained before the folder gained an attribute."""
+        was_added = set(self.attributes[self.record.first_attributes or len(self.record.attributes) :])
+        if not set(attributes) < set(self.attributes) <= was_added | set(attributes):
+            return self
+        limited = copy.copy(self)
+        limited.attributes = list(attributes)
+        return limited
+
+    @property
+    def history(self) -> list[dict[str, SplitRecord]]:
+        """Its splits as they are, and as they were before photos were added."""
+        return [self.record.splits, *self.record.earlier]
 
     def split(self, name: str) -> Split:
         """With the answers in its labels. None reaches the test split."""
@@ -108,7 +151,9 @@ class DataFolder:
             )
         if name not in self._stored:
             self._stored[name] = self._open(name)
-        return self._stored[name]
+        split = self._stored[name]
+        is_same = split.labels.names == self.attributes
+        return split if is_same else Split(split.images, split.labels.for_attributes(self.attributes))
 
     def _open(self, name: str) -> Split:
         folder = self.path / name
@@ -200,7 +245,7 @@ class DataFolder:
         """Every label of the training rows, from a source that lists them all. Weak supervision never
         reads it."""
         reading = replace(self.record.reading, root=None)
-        known, pictures, unreadable = read_complete(source, self.record.attributes, self.record.size, reading)
+        known, pictures, unreadable = read_complete(source, self.attributes, self.record.size, reading)
         train = self.stored("train")
         rows = self.pictures("train")["train"].find_in(pictures, near=False)
         if absent := np.flatnonzero((rows < 0) & ~train.labels.empty_rows).tolist():
@@ -217,7 +262,7 @@ class DataFolder:
             )
         cells = train.labels.cells.copy()
         cells[rows >= 0] = known.labels.cells[rows[rows >= 0]]
-        return Labels(self.record.attributes, cells)
+        return Labels(self.attributes, cells)
 
     def command_for_size(self, size: int) -> tuple[str, Path]:
         """The command that prepares the same data at another size, and the folder that it writes."""

@@ -73,6 +73,13 @@ def load_with_thumbnail(path: Path, height: int, width: int, side: int) -> tuple
     return _as_pixels(_resized(rgb, height, width)), _as_pixels(_resized(rgb, side, side))
 
 
+def load_with_preview(path: Path, size: int, longest: int) -> tuple[Pixels, Pixels]:
+    """`load_image`, and the picture in its own proportions with no side over `longest`."""
+    rgb = _read_rgb(path)
+    height, width = (max(1, round(side * min(1, longest / max(rgb.shape)))) for side in rgb.shape[:2])
+    return _as_pixels(_resized(rgb, size, size)), _as_pixels(_resized(rgb, height, width))
+
+
 def resize(image: Pixels, height: int, width: int) -> Pixels:
     if image.shape[1:] == (height, width):
         return image

@@ -2,7 +2,6 @@
 
 import logging
 import shutil
-import tempfile
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -30,7 +29,7 @@ from carving.data.labelled import LabelledImages, check_amount
 from carving.data.pictures import read_pictures, save_pictures
 from carving.data.sources import AS_USUAL, read_source, read_without_attributes
 from carving.data.splits import Rows, arrange
-from carving.data.stores import ImageStore, ImageWriter, picture_digest
+from carving.data.stores import ImageStore, ImageWriter, Spool, picture_digest
 from carving.data.tables import table_rows
 from carving.data.tables.reading import Reading
 from carving.errors import CarveError, counted, indented, some_of
@@ -166,8 +165,8 @@ class _Inputs:
         return short_digest(b"\0".join(bytes(file.absolute()) for file in self.files))
 
 
-def _attribute_names(splits: Iterable[LabelledImages]) -> list[str]:
-    """Those that some image has, each in its commonest spelling."""
+def attribute_counts(splits: Iterable[LabelledImages]) -> Counter[str]:
+    """How many rows have each spelling."""
     counts: Counter[str] = Counter()
     for split in splits:
         for name, column in zip(split.labels.names, split.labels.yes.T, strict=True):
@@ -179,6 +178,12 @@ def _attribute_names(splits: Iterable[LabelledImages]) -> list[str]:
                     "control "
                     "characters or bytes that are not UTF-8. Rename it."
                 )
+    return counts
+
+
+def _attribute_names(splits: Iterable[LabelledImages]) -> list[str]:
+    """Those that some image has, each in its commonest spelling."""
+    counts = attribute_counts(splits)
     names = commonest_spellings(+counts)
     if not 2 <= len(names) <= MAX_ATTRIBUTES:
         raise CarveError(
@@ -197,28 +202,21 @@ def _attribute_names(splits: Iterable[LabelledImages]) -> list[str]:
 
 def _fill(out: Path, inputs: _Inputs, options: PrepOptions, command: list[str]) -> None:
     size, wanted = options.size, np.concatenate([_labelled(name, inputs) for name in inputs.rows])
-    # The pixels wait in a file, since a row's place depends on every other picture.
-    with tempfile.TemporaryFile(dir=out) as spool:
+    with Spool(out, size) as spool:
         candidates = [inputs.files[row] for row in wanted]
-        read, pictures = read_pictures(
-            candidates, (size, size), inputs.unreadable, keep=lambda one: spool.write(one.data)
-        )
+        read, pictures = read_pictures(candidates, (size, size), inputs.unreadable, keep=spool.add)
         inputs.unreadable.announce()
         files, rows = [candidates[position] for position in read], wanted[read]
         everything = Rows(np.arange(len(rows)), inputs.labels[rows])
         splits = {name: everything[np.isin(rows, members)] for name, members in inputs.rows.items()}
         splits, removals = arrange(splits, pictures, options.seed, near=not options.keep_near_copies)
 
-        def pixels(file: int) -> Pixels:
-            spool.seek(int(file) * 3 * size**2)
-            return np.frombuffer(spool.read(3 * size**2), np.uint8).reshape(3, size, size)
-
         records, total = {}, np.zeros((3, size, size), np.int64)
         for name, split in splits.items():
             sources = LabelledImages([files[file] for file in split.files], split.labels)
-            records[name] = write_split(out / name, name, sources, map(pixels, split.files), size)
+            records[name] = write_split(out / name, name, sources, map(spool.image, split.files), size)
         for file in splits["train"].files:
-            total += pixels(file)
+            total += spool.image(file)
     write_mean(out / MEAN, total / records["train"].rows)
     save_pictures(out / PICTURES, {name: pictures[split.files] for name, split in splits.items()})
     _report_removals(out, [(name, files[file], other, files[copy]) for name, file, other, copy in removals])
@@ -226,7 +224,6 @@ def _fill(out: Path, inputs: _Inputs, options: PrepOptions, command: list[str]) 
         write_csv(
             out / UNREADABLE, [("image", "cause"), *((file.absolute(), why) for file, why in causes.items())]
         )
-    checked = [out / MEAN, out / PICTURES, *out.glob(f"*/{SOURCES}"), *out.glob(f"*/{IMAGES}/data.mdb")]
     record = DataRecord(
         DATA.version,
         size,
@@ -236,10 +233,15 @@ def _fill(out: Path, inputs: _Inputs, options: PrepOptions, command: list[str]) 
         inputs.digest(DATA.version),
         inputs.paths_digest(),
         options.reading,
-        checksums_of(out, checked),
+        stored_checksums(out),
         options.keep_near_copies,
     )
     DATA.write(out, record)
+
+
+def stored_checksums(out: Path) -> dict[str, int]:
+    patterns = MEAN, PICTURES, f"[!.]*/{SOURCES}", f"[!.]*/{IMAGES}/data.mdb"
+    return checksums_of(out, (path for pattern in patterns for path in out.glob(pattern)))
 
 
 def _labelled(split: str, inputs: _Inputs) -> Indices:
@@ -286,7 +288,7 @@ def _report_removals(out: Path, removals: list[tuple[str, Path, str, Path]]) -> 
 
 def _up_to_date(out: Path, inputs: _Inputs, command: list[str]) -> DataFolder:
     data = DataFolder(out)
-    if data.record.inputs_digest != inputs.digest(data.record.format_version):
+    if data.record.inputs_digest != inputs.digest(data.record.inputs_version or data.record.format_version):
         raise CarveError(
             f"{out} was prepared from other images, labels or options, and runs may depend on it. "
             "Choose another --out, or delete it first."
@@ -319,16 +321,16 @@ def _renew_sources(data: DataFolder, inputs: _Inputs, command: list[str]) -> boo
             data.stored(name),
             [files_of.get(digest, []) for digest in data.stored(name).images.digests()],
         )
-        if not all(named):
-            raise CarveError(
-                f"The images decode differently than when {out} was prepared. Choose another --out."
-            )
+        old = None
         with suppress(CarveError, FileNotFoundError):
-            if all(file in files for file, files in zip(data.sources(name), named, strict=True)):
-                continue
-        tables[out / name / SOURCES] = table_rows(
-            LabelledImages([files[0] for files in named], split.labels), name == "test"
-        )
+            old = data.sources(name)
+        if old and all(not files or file in files for file, files in zip(old, named, strict=True)):
+            continue
+        # A picture that `carve add` brought is not among these inputs.
+        paths = [
+            files[0] if files else old[row] if old else Path("unknown") for row, files in enumerate(named)
+        ]
+        tables[out / name / SOURCES] = table_rows(LabelledImages(paths, split.labels), name == "test")
     for path, rows in tables.items():
         write_csv(path, rows)
     if data.record.checksums:

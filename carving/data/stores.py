@@ -7,11 +7,14 @@ Caffe pairs them by position and checks nothing. So each LMDB key records what i
 The zero-padded row comes first because LMDB is read in bytewise key order.
 """
 
+import math
 import mmap
+import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Self
 from weakref import WeakValueDictionary
 
 import lmdb
@@ -140,3 +143,23 @@ def find_mispairing(keys: list[str], labels: Mask) -> str | None:
         if not (key.startswith(f"{row:08d}_") and key.endswith(label_checksum(labels[row]))):
             return f"row {row} has other labels than its image was stored with"
     return None
+
+
+class Spool:
+    """Pixels that wait in a temporary file, since a row's place depends on every other picture."""
+
+    def __init__(self, folder: Path, size: int) -> None:
+        self._file, self._shape = tempfile.TemporaryFile(dir=folder), (3, size, size)  # noqa: SIM115
+
+    def add(self, image: Pixels) -> None:
+        self._file.write(image.data)
+
+    def image(self, number: int) -> Pixels:
+        self._file.seek(int(number) * math.prod(self._shape))
+        return np.frombuffer(self._file.read(math.prod(self._shape)), np.uint8).reshape(self._shape)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()

@@ -52,7 +52,7 @@ class Evidence:
 
     def teacher(self) -> Teacher:
         return self.taught or Teacher(
-            [lambda rows: self.responses[rows], *self.second_opinion()], (self.stored or self.given).yes
+            [lambda rows: self.responses[rows], *self.second_opinion()], self.stored or self.given
         )
 
     def chances(self) -> cross_carving.Chances:

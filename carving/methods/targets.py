@@ -9,6 +9,7 @@ PRESENT = 0.95
 NOT_GIVEN = 0.05
 ABSENT = 0.0  # a known no
 NO_CLASS = -1  # the ignore_label of the softmax loss
+UNLABELLED = -2  # that of the others, for a row of which nothing is known
 
 # The field's defaults were tuned on about 20 attributes. More attributes do not mean more positives per
 # image, so whatever stands for the chance that an unknown label is positive shrinks beyond that.

@@ -15,55 +15,66 @@ import numpy as np
 import scipy.linalg
 
 from carving.arrays import Floats, Mask
+from carving.labels import Labels
 
 LANDMARKS = 2048
 RIDGES = (0.25, 0.5, 1, 2, 4, 8)
 SECOND_OPINION_WEIGHTS = (0, 0.5)
 WHITENING = 0.3  # each principal direction is divided by its spread to this power
 
-View = Callable[[range], Floats]  # some rows -> their features
+View = Callable[[list[int]], Floats]  # some rows -> their features
 
 
 class Teacher:
     """The first view is the net's. Any others are a second opinion, which counts only if it helps."""
 
-    def __init__(self, views: Sequence[View], given: Mask) -> None:
-        # Training rows are shuffled, so the first block is a fair sample.
-        self._blocks = [
-            range(len(given))[start : start + LANDMARKS] for start in range(0, len(given), LANDMARKS)
-        ]
+    def __init__(self, views: Sequence[View], given: Labels) -> None:
+        """It learns from the rows that were given a label or have none, and predicts the others too."""
+        taught = given.yes.any(axis=1) | given.empty_rows
+        self._taught, self._untaught = (
+            [tuple(rows[start : start + LANDMARKS]) for start in range(0, len(rows), LANDMARKS)]
+            for rows in (np.flatnonzero(taught).tolist(), np.flatnonzero(~taught).tolist())
+        )
+        landmarks = list(self._taught[0])  # training rows are shuffled, so these are a fair sample
         self._views = views
-        self._kernels = [_Kernel(view(self._blocks[0])) for view in views]
-        targets = (given[:LANDMARKS] - given.mean(axis=0)).astype(np.float32)
+        self._kernels = [_Kernel(view(landmarks)) for view in views]
+        targets = (given.yes[landmarks] - given.yes[taught].mean(axis=0)).astype(np.float32)
         self._choice = _choose([kernel.among_landmarks() for kernel in self._kernels], targets)
         self._embedded = lru_cache(maxsize=3)(self._embed)
 
     def left_out(self, targets: Floats | Mask) -> Floats:
         """(rows, attributes): each row's targets, as all the other rows predict them."""
-        mean = targets.mean(axis=0).astype(np.float32)
-        centred = (targets - mean).astype(np.float32)
-        inverse, leverage = self._solution
-        weights = inverse @ np.sum([self._embedded(rows).T @ centred[rows] for rows in self._blocks], axis=0)
-        fit = np.concatenate([self._embedded(rows) @ weights for rows in self._blocks])
-        predicted: Floats = mean + _left_out(fit, leverage, centred)
+        taught = np.concatenate(self._taught)
+        mean = targets[taught].mean(axis=0).astype(np.float32)
+        centred, (inverse, leverage) = (targets - mean).astype(np.float32), self._solution
+        weights = inverse @ np.sum(
+            [self._embedded(rows).T @ centred[list(rows)] for rows in self._taught], axis=0
+        )
+        fit = np.empty(targets.shape, np.float32)
+        for rows in self._taught + self._untaught:
+            fit[list(rows)] = self._embedded(rows) @ weights
+        fit[taught] = _left_out(fit[taught], leverage, centred[taught])
+        predicted: Floats = mean + fit
         return predicted
 
     @cached_property
     def _solution(self) -> tuple[Floats, Floats]:
         """What no target changes: the inverse of the Gram matrix, and each row's leverage."""
         gram = self._choice.ridge * np.eye(self._choice.embedding.shape[1])
-        for x in map(self._embedded, self._blocks):
+        for x in map(self._embedded, self._taught):
             gram += x.T @ x
         inverse = np.linalg.inv(gram).astype(np.float32)
         leverages = [
-            ((x @ inverse) * x).sum(axis=1, keepdims=True) for x in map(self._embedded, self._blocks)
+            ((x @ inverse) * x).sum(axis=1, keepdims=True) for x in map(self._embedded, self._taught)
         ]
         return inverse, np.concatenate(leverages)
 
-    def _embed(self, rows: range) -> Floats:
+    def _embed(self, rows: tuple[int, ...]) -> Floats:
         """Features whose inner products are the kernel."""
         parts = zip(self._choice.weights, self._kernels, self._views, strict=True)
-        similar = np.sum([weight * kernel(view(rows)) for weight, kernel, view in parts if weight], axis=0)
+        similar = np.sum(
+            [weight * kernel(view(list(rows))) for weight, kernel, view in parts if weight], axis=0
+        )
         embedded: Floats = similar @ self._choice.embedding
         return embedded
 

@@ -69,8 +69,8 @@ def evaluate_frequencies(data: DataFolder, split: str, truth: Labels | None = No
 
 def judge(tagger: Tagger, data: DataFolder, split: str, seen: Seen) -> Judged:
     """Attributes are matched by name. Those that the data does not have are left out of the ranking."""
-    columns = columns_of(data.record.attributes, tagger.attributes)
-    if unknown := list(compress(data.record.attributes, columns < 0)):
+    columns = columns_of(data.attributes, tagger.attributes)
+    if unknown := list(compress(data.attributes, columns < 0)):
         raise CarveError(
             f"{data.path} has attributes that this model does not: {some_of(unknown)}. "
             f"Prepare it with only the model's: {some_of(tagger.attributes)}."

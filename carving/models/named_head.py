@@ -14,7 +14,7 @@ from typing import Self
 import numpy as np
 from scipy.special import expit, logit, softmax
 
-from carving.arrays import Floats, Pixels
+from carving.arrays import Floats, Indices, Mask, Pixels
 from carving.backbones.base import NamedBackbone
 from carving.errors import CarveError
 from carving.files import read_arrays, write_arrays
@@ -47,6 +47,9 @@ class HeadInputs:
             x = np.hstack([embeddings[:, 0], embeddings[:, 1:].mean(axis=1), others], dtype=np.float32)
             parts.append((x, opinions_of(embeddings, vectors)))
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def __getitem__(self, rows: Indices | Mask) -> "HeadInputs":
+        return HeadInputs(self.x[rows], self.opinions[rows])
 
 
 @dataclass(frozen=True)

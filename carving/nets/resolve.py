@@ -7,7 +7,7 @@ from carving.formats.caffe_pb2 import TEST, TRAIN, DataParameter, LayerParameter
 from carving.formats.graph import after_head, layers_in_phase
 from carving.formats.prototxt import copy_of
 from carving.methods import SOFTMAX, Loss
-from carving.methods.targets import NO_CLASS
+from carving.methods.targets import NO_CLASS, UNLABELLED
 from carving.nets.wiring import PHASES, Wiring
 
 SPLIT_OF_PHASE = {TRAIN: "train", TEST: "val"}
@@ -18,7 +18,9 @@ def label_list(split: str) -> str:
     return f"{split}_labels.txt"
 
 
-def resolve_net(template: Wiring, loss: Loss, outputs: int, data: Path) -> NetParameter:
+def resolve_net(
+    template: Wiring, loss: Loss, outputs: int, data: Path, has_unlabelled: bool = False
+) -> NetParameter:
     """`data` is the folder with the splits, as seen from the run folder."""
     wiring = Wiring(_with_label_layers(template), template.source)
     for phase, split in SPLIT_OF_PHASE.items():
@@ -35,6 +37,8 @@ def resolve_net(template: Wiring, loss: Loss, outputs: int, data: Path) -> NetPa
             layer.loss_param.ClearField("ignore_label")
             if loss is SOFTMAX:
                 layer.loss_param.ignore_label = NO_CLASS
+            elif has_unlabelled:
+                layer.loss_param.ignore_label = UNLABELLED
             elif not layer.loss_param.ListFields():
                 layer.ClearField("loss_param")
     for head in wiring.heads:

@@ -16,11 +16,13 @@ SIGNS: dict[Verdict, str] = {"right": "✓", "wrong": "✗", "missed": "○", "g
 class Text:
     text: str
     lead: str = ""  # in bold, before it
+    command: str = ""  # after it
 
 
 @dataclass(frozen=True)
 class Facts:
     items: Sequence[tuple[str, str]]  # (name, value)
+    are_terms: bool = False  # each value explains its name
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,7 @@ class Card:
 class Strip:
     title: str
     cards: Sequence[Card]
+    total: int = 0  # how many the cards were taken from
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,7 @@ class View:
     name: str
     strips: Sequence[Strip]
     summary: str = ""
+    chart: Chart | None = None  # its version for a paper, which is saved but not shown
 
 
 @dataclass(frozen=True)
@@ -100,7 +104,6 @@ class Gallery:
     caption: str = ""
     prompt: str = "Show"  # the picker's label
     key: Sequence[Tag] = ()  # explains the verdicts
-    chart: Chart | None = None  # its version for a paper, which is saved but not shown
 
 
 Block = Text | Facts | Tiles | Chart | Table | Gallery

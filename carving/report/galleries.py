@@ -1,6 +1,7 @@
 """Which images the galleries show, and their tags. No gallery grows with the number of images."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -40,25 +41,25 @@ def prediction_gallery(scored: ScoredRun, pictures: SplitPictures) -> Gallery:
         top_k_share(np.where(scored.labels.known, scored.scores, -np.inf), k) * scored.labels.yes
     ).sum(axis=1) / np.maximum(k, 1)
     ranked = [int(row) for row in np.lexsort((-k, -precision)) if k[row]]
-    choices = {
-        "From best to worst": _evenly(ranked, 2 * ROW),
-        "The best": ranked[: 2 * ROW],
-        "The worst": ranked[::-1][: 2 * ROW],
-    }
-    views = [
-        View(name, [Strip("", [_card(pictures, row, _prediction_tags(scored, row)) for row in rows])])
-        for name, rows in choices.items()
-    ]
-    examples = [
-        (pictures.pixels(row, PICTURE_SIDE), _prediction_tags(scored, row))
-        for row in _evenly(ranked, 2 * COLUMNS)
-    ]
     caption = (
         f"Each {scored.split} image's top K attributes, where K is its number of true ones, and the true "
         "ones that they miss. “From best to worst” ranks all images by precision, and takes even steps."
     )
-    chart = Chart("gallery", caption, partial(draw_gallery, examples)) if examples else None
-    return Gallery("predictions", views, caption, key=KEY, chart=chart)
+
+    def view(name: str, figure: str, choose: Callable[[int], list[int]]) -> View:
+        cards = [_card(pictures, row, _prediction_tags(scored, row)) for row in choose(2 * ROW)]
+        examples = [
+            (pictures.pixels(row, PICTURE_SIDE), _prediction_tags(scored, row)) for row in choose(2 * COLUMNS)
+        ]
+        chart = Chart(figure, caption, partial(draw_gallery, examples)) if examples else None
+        return View(name, [Strip("", cards, len(ranked))], chart=chart)
+
+    views = [
+        view("From best to worst", "gallery", partial(_evenly, ranked)),
+        view("The best", "gallery-best", lambda count: ranked[:count]),
+        view("The worst", "gallery-worst", lambda count: ranked[::-1][:count]),
+    ]
+    return Gallery("predictions", views, caption, key=KEY)
 
 
 def attribute_gallery(scored: ScoredRun, pictures: SplitPictures) -> Gallery:
@@ -67,7 +68,7 @@ def attribute_gallery(scored: ScoredRun, pictures: SplitPictures) -> Gallery:
 
     def strip(title: str, rows: np.ndarray, column: int) -> Strip:
         tags = {int(row): [_tag(scored, row, column, picked[row, column])] for row in rows[:count]}
-        return Strip(title, [_card(pictures, row, tags[row]) for row in tags])
+        return Strip(title, [_card(pictures, row, tags[row]) for row in tags], len(rows))
 
     views = []
     for column, attribute in enumerate(scored.metrics.attributes):
@@ -119,7 +120,7 @@ def missing_gallery(scored: ScoredRun, scores: Floats) -> Gallery:
     once = once[once < len(scores)]
     likeliest = [once[_highest(scores[once, column], 2 * ROW)].tolist() for column in range(len(names))]
 
-    def view(name: str, labels: list[tuple[int, int]]) -> View:
+    def view(name: str, labels: list[tuple[int, int]], expected: float) -> View:
         cards = []
         for row, column in labels:
             verdict: Verdict = "plain"
@@ -127,18 +128,20 @@ def missing_gallery(scored: ScoredRun, scores: Floats) -> Gallery:
                 verdict = "right" if scored.truth.yes[row, column] else "wrong"
             given = [Tag(other, "given") for other in known.names_in(row)]
             cards.append(_card(pictures, row, [Tag(names[column], verdict, scores[row, column]), *given]))
-        return View(name, [Strip("", cards)])
+        return View(
+            name, [Strip("", cards)], f"The {len(cards)} likeliest. About {expected:,.0f} are missing in all."
+        )
 
+    expected = np.nansum(scores[once], axis=0) * len(scored.given) / len(scores)
     overall = sorted(
         ((row, column) for column, rows in enumerate(likeliest) for row in rows), key=lambda at: -scores[at]
     )
-    views = [view("All attributes", overall[: 2 * ROW])] + [
-        view(name, [(row, column) for row in likeliest[column][:count]]) for column, name in enumerate(names)
+    views = [view("All attributes", overall[: 2 * ROW], expected.sum())] + [
+        view(name, [(row, column) for row in likeliest[column][:count]], expected[column])
+        for column, name in enumerate(names)
     ]
     key = [Tag("probably missing")] if scored.truth is None else list(KEY[:2])
-    caption = (
-        "The labels that the training images most probably lack. “carve missing” lists more, as a table."
-    )
+    caption = "The labels that the training images most probably lack. The number is its chance."
     return Gallery("missing-labels", views, caption, "Attribute", [*key, Tag("given", "given")])
 
 

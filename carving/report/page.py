@@ -45,8 +45,8 @@ def _charts(blocks: list[Block]) -> Iterator[Chart]:
         match block:
             case Chart():
                 yield block
-            case Gallery(chart=Chart() as chart):
-                yield chart
+            case Gallery():
+                yield from (view.chart for view in block.views if view.chart)
             case Table(name=str() as name):
                 yield Chart(name, block.caption, partial(draw_table, block))
 
@@ -80,6 +80,7 @@ def _html(page: Page, drawn: dict[str, _Drawn], galleries: list[Gallery]) -> str
         figures=FIGURES,
         signs=SIGNS,
         galleries=_gallery_data(galleries),
+        style=Path(carving.__file__).with_name("style.css").read_text(encoding="utf-8"),
         script=script,
         script_digest=hashlib.sha256(script.encode()).digest(),  # the page allows no other script
         version=carving.__version__,
@@ -100,7 +101,10 @@ def _gallery_data(galleries: list[Gallery]) -> dict[str, object]:
         gallery.name: [
             {
                 "summary": view.summary,
-                "strips": [[strip.title, list(map(card_data, strip.cards))] for strip in view.strips],
+                "figure": view.chart and view.chart.name,
+                "strips": [
+                    [strip.title, list(map(card_data, strip.cards)), strip.total] for strip in view.strips
+                ],
             }
             for view in gallery.views
         ]

@@ -54,7 +54,12 @@ def read_rounds(run: RunFolder, given: Labels, truth: Labels | None) -> list[Rou
         else {"truly absent": given.unknown & truth.no, "hidden positives": given.unknown & truth.yes}
     )
     groups = {name: members for name, members in groups.items() if members.any()}
-    numbers = sorted({stage.round for stage in run.record.stages} - {0}) if groups and has_rounds(run) else []
+    # Earlier rounds may have had other rows, and count labels as unknown that are now answered.
+    is_current = run.record.data.splits["train"].rows == shape[0]
+    stages = [
+        stage for stage in run.record.stages if is_current and stage.answered == run.best_stage().answered
+    ]
+    numbers = sorted({stage.round for stage in stages} - {0}) if groups and has_rounds(run) else []
     rounds = []
     with Progress("Reading the pseudo-labels", len(numbers), "rounds") as bar:
         for number in numbers:

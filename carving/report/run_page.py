@@ -7,14 +7,17 @@ from pathlib import Path
 import numpy as np
 
 from carving.errors import counted
+from carving.metrics import Scores
 from carving.models.evaluation import evaluate_frequencies
 from carving.report import run_sections
 from carving.report.blocks import (
     Cell,
     Chart,
+    Facts,
     Page,
     Section,
     Table,
+    Text,
     Tile,
     Tiles,
     folder_title,
@@ -29,9 +32,24 @@ from carving.report.rounds import round_starts
 from carving.report.scored_run import Inputs, ScoredRun, score_run, split_notices
 from carving.training.run import RunFolder
 
-MEASURES_EXPLAINED = (
-    "Precision at K is the share of an image's K highest attributes that are true, where K is its number of "
-    "true ones, averaged over images; pooled, it is all hits over all K."
+TERMS = {
+    "Precision at K": "If an image has K attributes, the share of the tagger's top K that are right. "
+    "Pooled, it "
+    "counts each label once, and not each image. 100 is perfect.",
+    "mAP": "How well each attribute's images are ranked above the others, averaged over the attributes. A "
+    "rare "
+    "attribute counts as much as a common one. 100 is perfect.",
+    "F1": "How good the yes-or-no tags are, over all images: low if many are wrong, or if many are missed.",
+    "Label frequencies alone": "The baseline. It never looks at an image, and names the commonest labels "
+    "for all.",
+}
+# By the share of the way from the baseline's mAP to a perfect one.
+VERDICTS = (
+    (0.85, "Very good."),
+    (0.65, "Good."),
+    (0.35, "Fair."),
+    (0.1, "Weak."),
+    (-math.inf, "No better than guessing."),
 )
 
 
@@ -90,9 +108,32 @@ def _results(scored: ScoredRun) -> Section:
             ("label frequencies alone", guessed),
         )
     ]
-    caption = f"In percent, on the {scored.split} images. {MEASURES_EXPLAINED}"
+    caption = f"In percent, on the {scored.split} images."
     table = Table(["Model", "Precision at K", "Pooled", "mAP"], rows, caption, name="results")
-    return Section("Results", [Tiles(tiles), table])
+    return Section(
+        "Results",
+        [*_verdict(scored, guessed), Tiles(tiles), table, Facts(list(TERMS.items()), are_terms=True)],
+    )
+
+
+def _verdict(scored: ScoredRun, guessed: Scores) -> list[Text]:
+    ours = scored.metrics
+    if not guessed.map < 1:
+        return []
+    way = (ours.map - guessed.map) / (1 - guessed.map)
+    weakest = sorted(
+        (one for one in ours.attributes if one.positives), key=lambda one: one.average_precision
+    )[:3]
+    text = (
+        f"By mAP, it gets {max(way, 0):.0%} of the way from guessing to perfect. It is weakest at "
+        f"{', '.join(f'{one.name} (AP {percent(one.average_precision)})' for one in weakest)}."
+    )
+    if ours.empty_images_tagged >= 0:
+        empty, tagged = ours.images_without_labels, ours.empty_images_tagged
+        text += f" Of the {empty:,} images with no attribute, {tagged:.1%} get a tag."
+    if way < VERDICTS[0][0] and scored.run.record.kind != "named-head":
+        text += " “--net best” is likely to do better."
+    return [Text(text, next(word for least, word in VERDICTS if way >= least))]
 
 
 def _gain(ours: float, guessed: float) -> str:

@@ -1,5 +1,6 @@
 """The sections that look inside one run. One that does not apply has no blocks, and so is left out."""
 
+import shlex
 from dataclasses import asdict
 from functools import partial
 
@@ -92,7 +93,15 @@ def missing_section(scored: ScoredRun) -> Section:
     if scored.given.known.all():
         return Section("Missing labels", [])
     scores = missing_label_scores(scored.run, scored.tagger, scored.data, MISSING_ROWS)
-    blocks: list[Block] = [missing_gallery(scored, scores)]
+    blocks: list[Block] = [
+        Text(
+            "Answer yes or no where the tagger is least sure, and it learns from that. Half an hour goes a "
+            "long way:",
+            "What to do.",
+            f"carve review {shlex.quote(scored.run.path.name)}",
+        ),
+        missing_gallery(scored, scores),
+    ]
     if scored.truth is not None and (
         found := recovery(scores, labels_by_picture(scored.data)[:MISSING_ROWS], scored.truth[:MISSING_ROWS])
     ):

@@ -44,6 +44,7 @@ def score_run(run: RunFolder, inputs: Inputs, split_name: str | None = None) -> 
     """By default on test, if there is one."""
     tagger = run.tagger(inputs.engine)
     data = _named_data(run, inputs.data) if inputs.data else run.find_data()
+    data = data.limited_to(run.record.attributes)
     truth = data.truth(inputs.truth) if inputs.truth else None
     name = split_name or ("test" if "test" in data.record.splits else "val")
     judged = judge(tagger, data, name, run.seen(data))
@@ -63,8 +64,8 @@ def score_run(run: RunFolder, inputs: Inputs, split_name: str | None = None) -> 
 def _named_data(run: RunFolder, path: Path) -> DataFolder:
     """Pseudo-labels belong to training rows, so those must be the run's. The test split may differ."""
     data = DataFolder(path)
-    same_rows = data.record.splits.get("train") == run.record.data.splits["train"]
-    if not same_rows or data.record.attributes != run.record.attributes:
+    same_rows = any(splits["train"] == run.record.data.splits["train"] for splits in data.history)
+    if not same_rows or not set(run.record.attributes) <= set(data.attributes):
         raise CarveError(
             f"{path} has other training images or attributes than {run.path} was trained on. "
             "Name that data folder with --data. To score the run on other data, use `carve eval`."

@@ -1,7 +1,9 @@
 """Small pictures of chosen rows. Only those rows are read."""
 
 import io
+import os
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -11,10 +13,10 @@ from carving.data.folder import DataFolder
 from carving.data.images import UnreadableImageError, load_image
 from carving.data.stores import picture_digest
 
-SIDE = 176
-SIDE_WHEN_MANY = 112  # 40% of the bytes
+SIDE = 256
+SIDE_WHEN_MANY = 160  # 40% of the bytes
 MANY_ATTRIBUTES = 50
-JPEG_QUALITY = 78
+JPEG_QUALITY = 72
 
 
 def as_rgb(image: Pixels) -> Pixels:
@@ -34,12 +36,15 @@ class SplitPictures:
     def __init__(self, data: DataFolder, split: str) -> None:
         self._store = data.stored(split).images
         self._sources = data.sources(split)
+        self._sources = [path.absolute() for path in self._sources]
+        self._root = Path(os.path.commonpath([path.parent for path in self._sources]))
         self._side = SIDE_WHEN_MANY if len(data.record.attributes) > MANY_ATTRIBUTES else SIDE
         self._thumbnails: dict[int, bytes] = {}
 
     def name(self, row: int) -> str:
-        """Without its folders, which a page that is passed around should not give away."""
-        return self._sources[row].name
+        """With the folders that tell it from the others, but not those above, which a page should not give
+        away."""
+        return self._sources[row].relative_to(self._root).as_posix()
 
     def pixels(self, row: int, side: int) -> Pixels:
         """One stored under `side` pixels is read again from its file, if that is still the same picture."""

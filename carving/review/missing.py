@@ -10,12 +10,12 @@ from carving.backbones.base import NamedBackbone
 from carving.backbones.features import stored_features
 from carving.data.folder import DataFolder
 from carving.errors import CarveError
-from carving.labels import Labels
+from carving.labels import Labels, columns_of
 from carving.methods import Evidence
 from carving.methods.cross_carving import NameOpinions
 from carving.metrics import Recovery, recovery
 from carving.models.named_head import HeadInputs, NamedHead, NamedTagger
-from carving.models.names import chances_alone, name_vectors
+from carving.models.names import chances_alone
 from carving.models.tagger import Tagger
 from carving.training.run import RunFolder
 
@@ -54,11 +54,7 @@ def evidence_of(run: RunFolder, tagger: Tagger, data: DataFolder, rows: int | No
         raise CarveError(f"{data.path} has images of another size than {run.path}'s. Run:\n  {command}")
     train, names = data.split("train"), None
     if isinstance(tagger, NamedTagger) and isinstance(tagger.backbone, NamedBackbone):
-        vectors = (
-            name_vectors(tagger.backbone, data.attributes, {})
-            if tagger.attributes != data.attributes
-            else tagger.named.vectors
-        )
+        vectors = tagger.named.vectors[columns_of(data.attributes, tagger.attributes)]
         inputs = HeadInputs.of(
             stored_features(tagger.backbone, train.images).take(slice(rows)), tagger.backbone, vectors
         )
@@ -69,7 +65,7 @@ def evidence_of(run: RunFolder, tagger: Tagger, data: DataFolder, rows: int | No
         )
     else:
         features = tagger.features(train.images, len(train.labels))[:rows]
-    stored = data.stored("train").labels.for_attributes(data.attributes)[:rows]
+    stored = data.stored("train").labels[:rows]
     return Evidence(
         features, train.labels[:rows], run.second_opinion(train.images), stored=stored, names=names
     )

@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import chain
@@ -22,6 +22,7 @@ from carving.data.tables.text import find_sheet, read_listing
 from carving.errors import CarveError
 from carving.labels import NO, YES, Labels, columns_of
 from carving.review.missing import Suggestion
+from carving.review.session import Question
 
 ANSWER_COLUMNS = ("accept", "answer", "present")
 
@@ -40,17 +41,17 @@ def suggestion_rows(suggestions: Iterable[Suggestion]) -> Iterator[Sequence[obje
         yield one.image, one.attribute, round(one.score, 4), ";".join(one.given), one.picture, ""
 
 
-def record_answers(table: Path, data: DataFolder) -> Recorded:
-    """Nothing is recorded unless the whole table can be read, and nothing twice."""
+def record_answers(answers: Iterable[Answer], data: DataFolder) -> Recorded:
+    """Nothing is recorded twice."""
     before = standing(data.answers)
-    new = [one for one in _read(table, data) if before.get((one.picture, one.attribute)) != one.value]
+    new = [one for one in answers if before.get((one.picture, one.attribute)) != one.value]
     if new:
         append_answers(data.path, new)
     counts = Counter(one.value for one in new)
     return Recorded(data.path / ANSWERS, counts[YES], counts[NO])
 
 
-def _read(table: Path, data: DataFolder) -> list[Answer]:
+def answers_in(table: Path, data: DataFolder) -> list[Answer]:
     sheet = find_sheet(table, read_listing(table), "image")
     said = [column for name in ANSWER_COLUMNS if sheet and (column := sheet.column(name)) is not None]
     if not sheet or not said or (attribute := sheet.column("attribute")) is None:
@@ -58,7 +59,7 @@ def _read(table: Path, data: DataFolder) -> list[Answer]:
             f"{table} needs the columns image, attribute and answer (or accept). Name the table that you "
             "filled in."
         )
-    digest, finder, names = sheet.column("digest"), _PictureFinder(data, table.parent), data.record.attributes
+    digest, finder, names = sheet.column("digest"), _PictureFinder(data, table.parent), data.attributes
     column_of = cache(lambda name: int(columns_of([name], names)[0]))
     answers: dict[tuple[str, str], tuple[int, Answer]] = {}
     for row in sheet.rows():
@@ -142,3 +143,12 @@ def prep_command(corrected: Path, data: DataFolder) -> str:
             data.checked_sources(split, range(data.record.splits[split].rows))
             command += [f"--{split}", str(path / split / SOURCES)]
     return shlex.join(command)
+
+
+def question_rows(
+    questions: Sequence[Question], data: DataFolder, row_of: Mapping[str, int]
+) -> Iterator[Sequence[object]]:
+    """One attribute after another, which is the quickest to answer."""
+    data.checked_sources("train", [row_of[one.picture] for one in questions])
+    ordered = sorted(questions, key=lambda one: data.attributes.index(one.attribute))
+    return chain([("image", "attribute", "answer")], ((one.image, one.attribute, "") for one in ordered))

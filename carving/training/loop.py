@@ -12,7 +12,7 @@ from carving.data.stores import write_labels
 from carving.engines import ScoringEngine, open_engine
 from carving.engines.base import DivergedError, Engine, EngineError, OwnLoss, Stage
 from carving.errors import CarveError
-from carving.folders import RUN
+from carving.folders import RUN, in_use
 from carving.formats.caffe_pb2 import TEST, TRAIN
 from carving.formats.prototxt import read_solver
 from carving.methods.thresholds import weak_thresholds
@@ -43,7 +43,7 @@ def train(plan: Plan, engine: Engine, warm_up_only: bool = False) -> RunFolder:
     if plan.knows_names:
         return train_named(plan, engine)
     try:
-        with RUN.claim(plan.out):
+        with RUN.claim(plan.out), in_use(plan.data.path):
             run = start(plan, engine)
             done = run.record.stages[-1] if run.record.stages else BEFORE_TRAINING
             stages = plan.stages_after(done, run.record.added_epochs)

@@ -44,7 +44,7 @@ class Monitor:
         several = int((plan.train.labels.yes.sum(axis=1) > 1).sum())
         if several and plan.method.loss is SOFTMAX:
             self._say(f"Softmax takes one label per row, so {several} rows with several get one at random.")
-        if plan.answered:
+        if plan.data.answers:
             self._say(f"The labels include {counted(len(plan.data.answers), 'answer')}.")
         if self._run.record.stages:
             self._say(f"Resuming after epoch {self._run.record.stages[-1].epoch}.")

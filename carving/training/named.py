@@ -14,7 +14,7 @@ from carving.backbones.cache import cached_features
 from carving.backbones.features import stored_features
 from carving.data.stores import picture_digest, write_labels
 from carving.engines.base import Engine
-from carving.folders import RUN
+from carving.folders import RUN, in_use
 from carving.labels import NO, Labels
 from carving.methods import SOFTMAX, Evidence, Loss
 from carving.methods.cross_carving import Chances, NameOpinions
@@ -82,7 +82,7 @@ class NamedTrainer:
                 cached_features(backbone, list(map(picture_digest, blanks)), blanks.__getitem__),
             )
         )
-        stored = plan.data.stored("train").labels.for_attributes(plan.data.attributes)
+        stored = plan.data.stored("train").labels
         self._head = NamedHead.untrained(backbone, vectors, self._train).with_support(self._train, stored)
         self._teacher: Teacher | None = None
         self._key = key
@@ -117,9 +117,12 @@ class NamedTrainer:
                 for parts in zip(vars(self._train).values(), vars(self._blanks).values(), strict=True)
             )
         )
-        head, cost = self._head.fitted(
-            inputs, np.concatenate([targets, blank], dtype=np.float32), method.loss
+        # Only pseudo-labels say anything of a row that nobody labelled.
+        used = np.append(
+            given.known.any(axis=1) | bool(method.relabel or method.needs_teacher), [True] * len(blank)
         )
+        wanted = np.concatenate([targets, blank], dtype=np.float32)[used]
+        head, cost = self._head.fitted(inputs[used], wanted, method.loss)
 
         is_softmax, val = method.loss is SOFTMAX, plan.val.labels
         scores = head.scores(self._val, is_softmax, None)
@@ -170,7 +173,7 @@ def _targets(loss: Loss, labels: Labels) -> Floats:
 def train_named(plan: Plan, engine: Engine) -> RunFolder:
     if plan.options.epochs or plan.options.carve_start or plan.options.carve_every:
         log.info("%s is fitted in one go, so it has no epochs to count.", plan.settings.net)
-    with RUN.claim(plan.out):
+    with RUN.claim(plan.out), in_use(plan.data.path):
         trainer = NamedTrainer(plan, engine)
         if trainer.is_current(plan):
             log.info("%s has already finished.", plan.out)

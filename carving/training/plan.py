@@ -6,7 +6,7 @@ Nothing here writes. An option beats the net's solver file, which beats its sche
 import hashlib
 import math
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
@@ -15,6 +15,7 @@ from typing import Any
 
 from carving.arrays import Floats, Mask
 from carving.backbones import knows_names
+from carving.data.answers import NEW_ATTRIBUTE
 from carving.data.folder import DataFolder
 from carving.errors import CarveError, some_of
 from carving.files import file_digest, short_digest
@@ -23,7 +24,7 @@ from carving.formats.caffe_pb2 import TRAIN
 from carving.labels import Labels
 from carving.methods import METHODS, SOFTMAX, Evidence
 from carving.methods.algorithm1 import GAMMA
-from carving.methods.targets import class_indices
+from carving.methods.targets import UNLABELLED, class_indices
 from carving.models.names import read_descriptions
 from carving.nets.folder import NetFolder, shipped_nets
 from carving.nets.solver import check_solver
@@ -44,7 +45,7 @@ class TrainOptions:
     weights: Path | None = None
     new_layers: Sequence[str] = ()  # besides the head, those that `weights` need not fill
     truth: Path | None = None  # for the all-labels ceiling alone
-    describe: Path | None = None  # phrases for the attributes, for a net that knows names
+    describe: Path | Mapping[str, str] | None = None  # phrases for the attributes, for a net that knows names
     teacher: Path | None = None  # a run whose pseudo-labels to train on
 
 
@@ -79,35 +80,47 @@ BEFORE_TRAINING = PlannedStage(number=0, epoch=0, iteration=0, round=0)
 
 @dataclass(frozen=True)
 class _Trained:
+    """What a plan needs of a run's record."""
+
     settings: Settings
+    attributes: list[str]
+    stages: list[PlannedStage]
 
 
 class Plan:
     def __init__(self, data: DataFolder, out: Path, options: TrainOptions) -> None:
-        self.data, self.out, self.net, self.options = data, out, NetFolder(options.net), options
+        self.net = NetFolder(options.net)
+        self.knows_names = knows_names(self.net.backbone or "")
+        if RUN.holds(out) and not self.knows_names and (trained := RUN.read(out, _Trained)).stages:
+            data = data.limited_to(trained.attributes)  # a net cannot gain an output
+        self.data, self.out, self.options = data, out, options
         check_solver(self.net)
         self.method = METHODS[checked_method(options, self.net)]
         self._check_image_size()
         self.train, self.val = data.split("train"), data.split("val")
         truth = data.truth(options.truth).yes if options.truth else None
         if truth is not None:  # the others keep the baseline's 0.05, so that only the labels differ from it
-            self.train = replace(
-                self.train, labels=Labels.of(data.record.attributes, truth, self.train.labels.no)
-            )
+            self.train = replace(self.train, labels=Labels.of(data.attributes, truth, self.train.labels.no))
+        self.has_unlabelled = not self.train.labels.known.any(axis=1).all()
         # Softmax can only learn "none of these" as a class of its own.
         self.none_class = self.method.loss is SOFTMAX and bool(data.stored("train").labels.empty_rows.any())
         rows_per_iteration = self.net.wiring.batch_size(TRAIN) * max(self.net.solver.iter_size, 1)
         self.iterations_per_epoch = Fraction(len(self.train.labels), rows_per_iteration)
         self.settings = settle(options, self.net, self.iterations_per_epoch, truth)
-        self.knows_names = knows_names(self.net.backbone or "")
         if options.describe and not self.knows_names:
             raise CarveError(
                 f"{options.net} does not read names, so --describe would do nothing. Use --net best."
             )
-        if options.describe:
-            self.settings = replace(
-                self.settings, describe=read_descriptions(options.describe, data.record.attributes)
+        if self.knows_names:  # an attribute that was added by its name may have come with a phrase
+            added = {
+                one.attribute: one.image for one in data.answers if one.picture == NEW_ATTRIBUTE and one.image
+            }
+            phrases = (
+                read_descriptions(options.describe, data.attributes)
+                if isinstance(options.describe, Path)
+                else options.describe
             )
+            self.settings = replace(self.settings, describe=added | dict(phrases or {}))
         if self.knows_names and options.weights:
             raise CarveError(f"{options.net} is no Caffe net, so it takes no --weights.")
         if options.teacher:
@@ -124,15 +137,19 @@ class Plan:
 
     @cached_property
     def answered(self) -> str:
-        """A digest of the labels, if answers have changed them."""
+        """A digest of the labels, if answers or added photos have changed them."""
         now, stored = (
             [one(name).labels.cells.tobytes() for name in ("train", "val")]
             for one in (self.data.split, self.data.stored)
         )
-        return "" if now == stored else short_digest(b"".join(now))
+        return "" if now == stored and not self.data.record.earlier else short_digest(b"".join(now))
 
     def targets(self, labels: Labels) -> Floats:
-        return class_indices(labels, none_class=True) if self.none_class else self.method.loss.targets(labels)
+        if self.method.loss is SOFTMAX:
+            return class_indices(labels, self.none_class)
+        targets = self.method.loss.targets(labels)
+        targets[~labels.known.any(axis=1) & self.has_unlabelled] = UNLABELLED
+        return targets
 
     def stages_after(self, done: PlannedStage, added_epochs: int) -> list[PlannedStage]:
         longer = replace(self.settings, epochs=self.settings.epochs + added_epochs)

@@ -336,7 +336,7 @@ class RunFolder:
                 data = DataFolder(path)
             except CarveError:
                 continue
-            if data.record.splits == link.splits:
+            if link.splits in data.history:
                 return data
         raise CarveError(
             f"The data that {self.path} was trained on is no longer at {link.absolute}. Name it with --data."

@@ -53,7 +53,7 @@ log = logging.getLogger(__name__)
 ANSWER_EPOCH_SHARE = 0.2
 LINKS = "inputs"
 FREE_FIELDS = re.compile(
-    r" *(source|max_iter|ignore_label):| *loss_param \{| *\}"
+    r" *(source|max_iter|test_interval|ignore_label):| *loss_param \{| *\}"
 )  # the toolkit fills them in
 
 
@@ -72,7 +72,7 @@ def start(plan: Plan, engine: Engine) -> RunFolder:
 def _resume(plan: Plan, run: RunFolder, engine: Engine) -> RunFolder:
     if fitted := run.fitted_thresholds():  # while their snapshot is still there
         write_text(run.path / THRESHOLDS, to_json(fitted))
-    run.verify(MEAN, BACKBONE, STANDARDISER, PICTURES)
+    run.verify(MEAN, BACKBONE, STANDARDISER, *[PICTURES] * (not plan.data.record.earlier))
     if plan.net.backbone and not run.finished:
         _store_features(plan, run, *run.features(engine))
     _write_definition(plan, run, *_resolved(plan, run.record))
@@ -127,7 +127,9 @@ def _resolved(plan: Plan, record: RunRecord) -> tuple[Wiring, SolverParameter]:
     inputs = Path(
         FEATURES if plan.net.backbone else LINKS if _is_read_only(plan.data) else record.data.relative
     )
-    net = resolve_net(template, plan.method.loss, len(record.attributes) + plan.none_class, inputs)
+    net = resolve_net(
+        template, plan.method.loss, len(record.attributes) + plan.none_class, inputs, plan.has_unlabelled
+    )
     solver = resolve_solver(
         plan.net,
         plan.settings.seed,
@@ -162,7 +164,7 @@ def _write_definition(plan: Plan, run: RunFolder, wiring: Wiring, solver: Solver
 
 def seal(plan: Plan, run: RunFolder) -> None:
     """Records the pictures of the data, and the checksums of all that stays the same from stage to stage."""
-    if PICTURES not in run.record.parts:
+    if PICTURES not in run.record.parts or plan.data.record.earlier:
         save_pictures(run.path / PICTURES, plan.data.pictures())
     parts = [run.path / name for name in (MEAN, STANDARDISER, PICTURES)] + list(
         run.path.glob(f"{BACKBONE}/**/[!.]*")
@@ -190,7 +192,7 @@ def new_record(plan: Plan) -> RunRecord:
         format_version=RUN.version,
         kind="named-head" if plan.knows_names else "feature-head" if plan.net.backbone else "caffe-net",
         settings=plan.settings,
-        attributes=plan.data.record.attributes,
+        attributes=plan.data.attributes,
         preprocessing=Preprocessing(
             size=size,
             crop=transform.crop_size or size,
@@ -266,9 +268,14 @@ def refuse_differences(plan: Plan, previous: RunFolder) -> None:
     ]
     if not plan.knows_names and now.epochs + was.added_epochs < was.stages[-1].epoch:
         differences.append(f"--epochs: {was.stages[-1].epoch} are already done, now {now.epochs}")
-    if any(was.data.splits[name] != plan.data.record.splits[name] for name in ("train", "val")):
+    if not any(
+        all(was.data.splits[name] == splits[name] for name in ("train", "val"))
+        for splits in plan.data.history
+    ):
         differences.append(f"the data: {plan.data.path} holds other train or val images or labels")
-    elif was.attributes != plan.data.record.attributes:
+    elif not set(was.attributes) <= set(plan.data.attributes) or not (
+        plan.knows_names or was.attributes == plan.data.attributes
+    ):
         differences.append(f"the data: {plan.data.path} has other attribute names")
     if not differences and not plan.knows_names:  # else the files would only repeat them
         wiring, solver = _resolved(plan, was)

@@ -24,7 +24,7 @@ def taught_targets(plan: Plan, engine: Engine) -> Floats:
     The two data folders may differ in size and order, so pictures are matched by content.
     """
     assert plan.options.teacher
-    teacher, data, names = RunFolder.open(plan.options.teacher), plan.data, plan.data.record.attributes
+    teacher, data, names = RunFolder.open(plan.options.teacher), plan.data, plan.data.attributes
     columns, seen, ours = columns_of(names, teacher.record.attributes), teacher.seen(), data.pictures()
     if (columns < 0).any():
         raise CarveError(

@@ -1,10 +1,14 @@
+from itertools import product
+from math import comb
+
 import numpy as np
 import pytest
+from scipy.special import expit
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics import average_precision_score
 
-from carving.methods import METHODS, Evidence, teacher
-from carving.methods.cross_carving import likelihoods
+from carving.labels import Labels
+from carving.methods import METHODS, Evidence, cross_carving, teacher
 from carving.methods.teacher import Teacher
 from tests.support import yeses
 
@@ -37,7 +41,7 @@ def test_the_teacher_equals_a_new_fit_without_each_row(seed, monkeypatch):
         for row in range(len(unit))
     ]
     np.testing.assert_allclose(
-        Teacher([view_of(features)], given).left_out(given), mean + expected, atol=1e-4
+        Teacher([view_of(features)], yeses(given)).left_out(given), mean + expected, atol=1e-4
     )
 
 
@@ -47,7 +51,7 @@ def test_a_rows_own_label_has_no_say_in_its_prediction(landmarks, monkeypatch):
     features, given, _ = weak_set(0, rows=300)
     changed = given.copy()
     changed[[10, 200]] = np.roll(given[[10, 200]], 1, axis=1)
-    one = Teacher([view_of(features)], given)
+    one = Teacher([view_of(features)], yeses(given))
     moved = np.abs(one.left_out(given) - one.left_out(changed)).max(axis=1)
     assert moved[[10, 200]].max() < 0.2 * moved.max()
 
@@ -55,11 +59,11 @@ def test_a_rows_own_label_has_no_say_in_its_prediction(landmarks, monkeypatch):
 def test_a_second_opinion_counts_only_if_it_helps():
     features, given, truth = weak_set(0)
     noise = np.random.default_rng(1).normal(size=features.shape).astype(np.float32)
-    alone = Teacher([view_of(features)], given).left_out(given)
+    alone = Teacher([view_of(features)], yeses(given)).left_out(given)
     np.testing.assert_allclose(
-        Teacher([view_of(features), view_of(noise)], given).left_out(given), alone, atol=1e-4
+        Teacher([view_of(features), view_of(noise)], yeses(given)).left_out(given), alone, atol=1e-4
     )
-    rescued = Teacher([view_of(noise), view_of(features)], given).left_out(given)
+    rescued = Teacher([view_of(noise), view_of(features)], yeses(given)).left_out(given)
     assert average_precision_score(truth, rescued) > 0.8
 
 
@@ -72,7 +76,8 @@ def test_pseudo_labels_find_hidden_positives_and_are_not_squeezed(attributes, pe
     assert 0 <= targets.min() <= targets.max() <= 0.95
     hidden = truth & ~given
     assert targets[hidden].mean() > max(0.1, 5 * targets[~truth].mean())
-    scores = likelihoods(evidence.teacher(), yeses(given))
+    assert targets.sum(axis=1).mean() / 0.95 == pytest.approx(per_image, rel=0.2)  # which it is never told
+    scores = evidence.chances().after
     assert average_precision_score(truth[~given], scores[~given]) > 0.8
 
 
@@ -83,28 +88,50 @@ def test_features_that_say_nothing_give_valid_targets(features):
     assert ((targets >= 0) & (targets <= 0.95)).all()
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_the_rule_equals_a_naive_loop_over_its_formulas(seed):
-    features, given, truth = weak_set(seed, rows=30, attributes=5)
-    looked = np.random.default_rng(seed).random(truth.shape) < 0.2 * (seed % 2)
-    labels = yeses(given | (truth & looked), ~truth & looked)
-    evidence, rows, columns = Evidence(features, labels), range(30), range(5)
-    left_out, y = evidence.teacher().left_out(labels.yes), [np.flatnonzero(row) for row in labels.yes]
-    q = [[max(left_out[r, m], 0.02 / 5) for m in columns] for r in rows]
+def naive_row(p, cells, draws):
+    """Goes through every set of attributes that the image may have. Returns its cost and its chances."""
+    total, chances = 0, np.zeros(len(p))
+    for true in map(np.array, product([False, True], repeat=len(p))):
+        if true[cells == 1].all() and not true[cells == -1].any():
+            weight = np.where(true, p, 1 - p).prod() / comb(int(true.sum()), draws)
+            total, chances = total + weight, chances + weight * true
+    selected = (1 - (1 - p).prod()) ** 0.95 if draws else 1
+    return -np.log(total / selected), chances / total
 
-    def together(a, b):
-        return sum(q[r][two] / len(y[r]) for one, two in ((a, b), (b, a)) for r in rows if one in y[r])
 
-    e = np.zeros((30, 5))
-    for r in rows:
-        for m in columns:
-            c = np.mean([together(a, m) / sum(together(a, b) for b in columns) for a in y[r]])
-            e[r, m] = q[r][m] ** 0.8 * c**0.2 / max(q[r]) ** 0.5
-    e /= np.mean([e[r, m] for r in rows for m in y[r]])
+@pytest.mark.parametrize("seed", range(6))
+def test_the_likelihood_equals_a_sum_over_all_that_an_image_may_show(seed):
+    rng = np.random.default_rng(seed)
+    logits, cells = rng.normal(0, 2, (20, 5)), rng.choice(np.array([1, 0, 0, -1], np.int8), (20, 5))
+    labels, draws = Labels(list("abcde"), cells), rng.integers(0, (cells == 1).sum(axis=1) + 1)
 
-    def curve(x):
-        return 1 / (1 + np.exp(-5 * (x - 0.7)))
+    def naive(logits):
+        costs, chances = zip(*map(naive_row, expit(logits), cells, draws), strict=True)
+        return sum(costs), np.array(chances)
 
-    expected = 0.95 * (curve(e) - curve(0)) / (1 - curve(0))
-    expected[labels.yes], expected[labels.no] = 0.95, 0
-    np.testing.assert_allclose(METHODS["cross-carve"].relabel(evidence), expected, atol=1e-5)
+    cost, gradient, after = cross_carving.likelihood(logits, labels, draws, np.ones(5, bool))
+    assert cost == pytest.approx(naive(logits)[0], rel=1e-5)
+    np.testing.assert_allclose(after, naive(logits)[1], atol=1e-5)
+    step = 1e-5 * rng.normal(size=logits.shape)
+    assert (gradient * step).sum() == pytest.approx(
+        (naive(logits + step)[0] - naive(logits - step)[0]) / 2, rel=1e-3
+    )
+
+
+def test_rows_that_nobody_labelled_get_chances_and_teach_nothing():
+    features, given, truth = weak_set(0, 900)
+    given[600:] = False
+    everything, labelled = (Teacher([view_of(features)], yeses(given[:rows])) for rows in (900, 600))
+    np.testing.assert_allclose(everything.left_out(given)[:600], labelled.left_out(given[:600]), atol=1e-5)
+    assert average_precision_score(truth[600:], Evidence(features, yeses(given)).chances().after[600:]) > 0.9
+
+
+def test_answers_improve_the_chances_of_the_other_labels():
+    features, given, truth = weak_set(0, noise=0.5)
+    asked = np.random.default_rng(0).random(truth.shape) < 0.3
+    answered, rest = yeses(given | (truth & asked), ~truth & asked), ~given & ~asked
+    before, after = (
+        Evidence(features, one, stored=yeses(given)).chances().after for one in (yeses(given), answered)
+    )
+    assert np.array_equal(after[asked], truth[asked])
+    assert np.square(after - truth)[rest].mean() < np.square(before - truth)[rest].mean()

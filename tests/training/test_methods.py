@@ -18,7 +18,11 @@ def test_every_method_trains_and_none_equals_another(train_tiny, torch_engine, s
     truth = scenes["train"].with_name("truth.csv")
     runs = [
         train_tiny(
-            tmp_path / name, method=name, engine=torch_engine, truth=truth if method.needs_truth else None
+            tmp_path / name,
+            method=name,
+            engine=torch_engine,
+            truth=truth if method.needs_truth else None,
+            teacher=tmp_path / "cross-carve" if method.needs_teacher else None,
         )
         for name, method in METHODS.items()
     ]

@@ -19,14 +19,36 @@ function card([thumbnail, title, tags]) {
   return element(
     "div",
     { className: "card" },
-    element("img", { src: `data:image/jpeg;base64,${thumbnails[thumbnail]}`, alt: title }),
-    element("p", { title }, title),
+    element(
+      "button",
+      { title: "Enlarge", onclick: (event) => enlarge(event.currentTarget.parentElement) },
+      element("img", { src: `data:image/jpeg;base64,${thumbnails[thumbnail]}`, alt: title }),
+    ),
+    element("p", { title }, title.split("/").at(-1)),
     element("ul", { className: "tags" }, ...tags.map(tag)),
   );
 }
 
-function strip([title, cards]) {
-  const heading = title ? [element("h3", {}, title)] : [];
+const dialog = document.querySelector("dialog");
+let enlarged = null;
+
+function enlarge(card) {
+  enlarged = card;
+  const { src, alt } = card.querySelector("img");
+  Object.assign(dialog.querySelector("img"), { src, alt });
+  dialog.querySelector("p").textContent = alt;
+  dialog.querySelector("ul").replaceChildren(...card.querySelector("ul").cloneNode(true).children);
+  if (!dialog.open) dialog.showModal();
+}
+
+function move(step) {
+  const cards = [...enlarged.closest(".strips").querySelectorAll(".card")];
+  enlarge(cards.at((cards.indexOf(enlarged) + step) % cards.length));
+}
+
+function strip([title, cards, total]) {
+  const count = total ? [element("small", {}, `${cards.length} of ${total.toLocaleString("en")}`)] : [];
+  const heading = title || total ? [element("h3", {}, title, ...count)] : [];
   const content = cards.length ? cards.map(card) : [element("small", {}, "None.")];
   return element("div", { className: "strip" }, ...heading, element("div", { className: "cards" }, ...content));
 }
@@ -37,6 +59,11 @@ function show(gallery, number) {
   gallery.querySelector("select").selectedIndex = number;
   gallery.querySelector(".summary").textContent = view.summary;
   gallery.querySelector(".strips").replaceChildren(...view.strips.map(strip));
+  for (const link of gallery.querySelectorAll(".files a")) {
+    link.setAttribute("href", link.getAttribute("href").replace(/[^/]+(?=\.\w+$)/, view.figure));
+  }
+  // Kept with the page's place in the history, so that Back returns to the same view.
+  history.replaceState({ ...history.state, [gallery.id]: number }, "");
 }
 
 function sortBy(heading) {
@@ -71,11 +98,29 @@ for (const gallery of document.querySelectorAll(".gallery")) {
     const step = Number(button.dataset.step) + picker.length;
     button.addEventListener("click", () => show(gallery, (picker.selectedIndex + step) % picker.length));
   }
-  show(gallery, 0);
 }
+function restoreViews() {
+  for (const gallery of document.querySelectorAll(".gallery")) {
+    show(gallery, history.state?.[gallery.id] ?? gallery.querySelector("select").selectedIndex);
+  }
+}
+restoreViews();
+addEventListener("pageshow", restoreViews);
+addEventListener("popstate", restoreViews);
+for (const button of dialog.querySelectorAll("[data-move]")) {
+  button.addEventListener("click", () => move(Number(button.dataset.move)));
+}
+dialog.addEventListener("keydown", (event) => event.key.startsWith("Arrow") && move(/Left|Up/.test(event.key) ? -1 : 1));
+dialog.addEventListener("click", (event) => event.target === dialog && dialog.close());
 for (const link of document.querySelectorAll("[data-view]")) {
   const gallery = document.getElementById(link.closest("table").dataset.picks);
-  link.addEventListener("click", () => show(gallery, Number(link.dataset.view)));
+  link.addEventListener("click", (event) => {
+    event.preventDefault();
+    history.pushState(history.state, "", link.hash);
+    show(gallery, Number(link.dataset.view));
+    gallery.querySelector("select").focus({ preventScroll: true });
+    gallery.scrollIntoView();
+  });
 }
 for (const heading of document.querySelectorAll("thead th")) {
   heading.addEventListener("click", () => sortBy(heading));

@@ -1,0 +1,35 @@
+"""Add photos to a data folder's training images. Its val and test images and its answers stay. PHOTOS are
+image files or a folder of them, which have no labels, or attribute folders or a table, as for `carve
+prep`."""
+
+import argparse
+from pathlib import Path
+
+from carving import api
+from carving.cli.options import add_reading_options, keywords
+from carving.errors import counted, some_of
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("data", type=Path, metavar="DATA")
+    add("photos", type=Path, nargs="*", metavar="PHOTOS")
+    add("--unlabelled", type=Path, action="append", metavar="DIR", help="its sub-folders are not attributes")
+    add("--none", type=Path, action="append", metavar="DIR", help="photos that have none of the attributes")
+    add("--skip-unreadable", action="store_true", help="leave such images out, and go on")
+    add_reading_options(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    added = api.add(**keywords(arguments))
+    print(
+        f"Added {counted(added.images, 'image')} to {arguments.data}, {added.unlabelled} of them without a "
+        "label."
+    )
+    if added.attributes:
+        print(
+            f"New attributes: {some_of(added.attributes)}. A run of --net best takes them up; another "
+            "needs a new run."
+        )
+    if added.images:
+        print("To update a run, give its `carve train` command again.")
