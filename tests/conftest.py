@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import sync_playwright
 
 from carving import api
 from carving.cli import main
@@ -14,6 +15,8 @@ from carving.training.loop import train
 from carving.training.plan import Plan, TrainOptions
 from tests.file_server import FileServer
 from tests.support import ROOT, TINY_NET, TINY_SIZE
+
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -143,3 +146,12 @@ def landscapes(tiny_best, tmp_path_factory):
 def own_landscapes(landscapes, tmp_path):
     data, run = (shutil.copytree(path, tmp_path / path.name) for path in (landscapes.data, landscapes.run))
     return replace(landscapes, data=data, run=run)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not chromium:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("no chromium on PATH: install it")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)

@@ -52,7 +52,7 @@ def fold_scores(
         scores = head.scores(inputs[held], rule.loss is SOFTMAX, thresholds)
         one = score(scores, truth[held], decide(scores, thresholds))
         found.append((one.precision_at_k, one.map, one.pooled_f1, one.empty_images_tagged))
-    return 100 * np.array(found)
+    return np.asarray(100 * np.array(found))
 
 
 def main() -> None:

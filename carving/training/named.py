@@ -31,7 +31,7 @@ from carving.training.teaching import taught_targets
 
 log = logging.getLogger(__name__)
 
-BLANK_LEVELS = (0, 8, 128, 255)
+BLANK_LEVELS = (0, 0, 0, 0, 8, 8, 128, 255)  # the commonest weighs most
 
 
 class NamedTrainer:

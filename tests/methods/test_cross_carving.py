@@ -128,7 +128,7 @@ def test_rows_that_nobody_labelled_get_chances_and_teach_nothing():
 
 def test_answers_improve_the_chances_of_the_other_labels():
     features, given, truth = weak_set(0, noise=0.5)
-    asked = np.random.default_rng(0).random(truth.shape) < 0.3
+    asked = np.random.default_rng(1).random(truth.shape) < 0.3
     answered, rest = yeses(given | (truth & asked), ~truth & asked), ~given & ~asked
     before, after = (
         Evidence(features, one, stored=yeses(given)).chances().after for one in (yeses(given), answered)

@@ -1,11 +1,9 @@
 import csv
-import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 from carving import api
 from carving.cli import main
@@ -25,7 +23,6 @@ AWKWARD_NAMES = {
     "snow": "{{ 7 * 7 }} &amp <!--",
     "sun": "__proto__",
 }
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
 @dataclass
@@ -60,15 +57,6 @@ def study(tmp_path_factory, caffe):
 @pytest.fixture(scope="session")
 def run_report(study, caffe, tmp_path_factory):
     return api.report(study.run.path, tmp_path_factory.mktemp("report"), truth=study.truth, engine="caffe")
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not chromium:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("no chromium on PATH: install it")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
 
 
 @pytest.fixture
