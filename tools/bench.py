@@ -82,6 +82,11 @@ class Stopwatch(Engine):
         if len(blobs) > 1:
             self.carving_seconds.append(time.perf_counter() - started)
 
+    def forward_whole(
+        self, model: Model, images: Iterable[Pixels], names: Sequence[str]
+    ) -> Iterator[dict[str, Floats]]:
+        return self._engine.forward_whole(model, images, names)
+
     def close(self) -> None:
         self._engine.close()
 

@@ -70,6 +70,11 @@ class ScoringEngine(Engine):
     def forward(self, model: Model, images: Iterable[Pixels], blobs: Sequence[str]) -> Iterator[Floats]:
         return self._engine.forward(model, images, blobs)
 
+    def forward_whole(
+        self, model: Model, images: Iterable[Pixels], names: Sequence[str]
+    ) -> Iterator[dict[str, Floats]]:
+        return self._engine.forward_whole(model, images, names)
+
     def close(self) -> None:
         if "_engine" in vars(self):
             self._engine.close()

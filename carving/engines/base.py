@@ -10,9 +10,10 @@ import numpy as np
 
 from carving.arrays import HOST, Floats, Pixels, Workspace
 from carving.errors import CarveError
-from carving.formats.caffe_pb2 import NetParameter, SolverParameter
+from carving.formats.caffe_pb2 import TEST, NetParameter, SolverParameter
 from carving.formats.caffemodel import Shapes
 from carving.formats.deploy import with_stored_statistics
+from carving.formats.graph import layers_in_phase
 from carving.formats.snapshots import Snapshot
 from carving.formats.weights import LUMA
 
@@ -75,6 +76,12 @@ def centre_crop(image: np.ndarray, height: int, width: int) -> np.ndarray:
     return image[..., top : top + height, left : left + width]
 
 
+def _for_scoring(model: Model, images: Iterable[Pixels]) -> tuple[Model, Iterable[Pixels]]:
+    if model.input_shape[1] == 1:
+        images = (np.rint(np.tensordot(LUMA, image, 1))[None].astype(np.uint8) for image in images)
+    return replace(model, net=with_stored_statistics(model.net)), images
+
+
 class Engine(ABC):
     name: str  # as --engine takes it
     description: str  # such as "Caffe 1.0.0 on the CPU"
@@ -100,18 +107,30 @@ class Engine(ABC):
     def forward(self, model: Model, images: Iterable[Pixels], blobs: Sequence[str]) -> Iterator[Floats]:
         """For each batch (images, channels): the spatial means of the named blobs, side by side."""
 
+    @abstractmethod
+    def forward_whole(
+        self, model: Model, images: Iterable[Pixels], names: Sequence[str]
+    ) -> Iterator[dict[str, Floats]]:
+        """For each batch of the net's own size: the named blobs in float32, with all their axes."""
+
     def outputs(self, model: Model, images: Iterable[Pixels], blobs: Sequence[str]) -> Iterator[Floats]:
         """`forward`, for a net that may take grey images, and whose weights may have diverged."""
-        model = replace(model, net=with_stored_statistics(model.net))
-        if model.input_shape[1] == 1:
-            images = (np.rint(np.tensordot(LUMA, image, 1))[None].astype(np.uint8) for image in images)
-        for batch in self.forward(model, images, blobs):
+        for batch in self.forward(*_for_scoring(model, images), blobs):
             if not np.isfinite(batch).all():
                 raise CarveError(
                     f"{model.weights} gives scores that are NaN or infinite: its training diverged. "
                     "Train again with a lower base_lr."
                 )
             yield batch
+
+    def blobs(
+        self, model: Model, images: Iterable[Pixels], names: Sequence[str]
+    ) -> Iterator[dict[str, Floats]]:
+        """`forward_whole`, for a net that may take grey images. NaN and infinity come as they are."""
+        known = dict.fromkeys(top for layer in layers_in_phase(model.net, TEST) for top in layer.top)
+        if unknown := [name for name in names if name not in known]:
+            raise CarveError(f"The net has no blob {unknown[0]!r}. Choose from {', '.join(known)}.")
+        return self.forward_whole(*_for_scoring(model, images), names)
 
     @abstractmethod
     def close(self) -> None: ...

@@ -98,13 +98,24 @@ class CaffeEngine(Engine):
         return reply
 
     def forward(self, model: Model, images: Iterable[Pixels], blobs: Sequence[str]) -> Iterator[Floats]:
+        for batch in self._load(model, images):
+            yield self._worker.call("forward", images=batch, blobs=list(blobs))["means"]
+
+    def forward_whole(
+        self, model: Model, images: Iterable[Pixels], names: Sequence[str]
+    ) -> Iterator[dict[str, Floats]]:
+        for batch in self._load(model, images):
+            yield self._worker.call("forward_whole", images=batch, blobs=list(names))
+
+    def _load(self, model: Model, images: Iterable[Pixels]) -> Iterator[Pixels]:
+        """Gives the worker the model, and then yields the batches of crops for it."""
         self._open_net(model.net)
         mean = model.mean.astype(np.float32)
         self._worker.call("load", weights=str(model.weights.absolute()), mean=mean, scale=model.scale)
         batch_size, _, height, width = model.input_shape
         crops = (centre_crop(image, height, width) for image in images)
         while batch := list(islice(crops, batch_size)):  # the last may be short, so each image occurs once
-            yield self._worker.call("forward", images=np.stack(batch), blobs=list(blobs))["means"]
+            yield np.stack(batch)
 
     def close(self) -> None:
         self._worker.close()

@@ -106,14 +106,18 @@ class Worker:
         self.mean, self.scale = mean, np.float32(scale)
         return {}
 
-    def forward(self, images: np.ndarray, blobs: List[str]) -> Message:
+    def forward_whole(self, images: np.ndarray, blobs: List[str]) -> Message:
         data = self.net.blobs[self.net.inputs[0]]
         data.reshape(*images.shape)
         data.data[...] = (images - self.mean) * self.scale
         layers = list(self.net._layer_names)
         last = [name for name in layers if set(self.net.top_names[name]) & set(blobs)][-1]
         self.net.forward(end=last)
-        outputs = [self.net.blobs[name].data for name in blobs]
+        return {name: self.net.blobs[name].data for name in blobs}
+
+    def forward(self, images: np.ndarray, blobs: List[str]) -> Message:
+        found = self.forward_whole(images, blobs)
+        outputs = [found[name] for name in blobs]
         means = [output.reshape(len(images), output.shape[1], -1).mean(axis=2) for output in outputs]
         return {"means": np.concatenate(means, axis=1)}
 

@@ -15,7 +15,7 @@ from carving.engines.torch import devices
 from carving.engines.torch.checkpoints import Checkpoint, read_weights
 from carving.engines.torch.feeding import DeviceImages, Feeder
 from carving.engines.torch.layers.base import Context
-from carving.engines.torch.net import Net
+from carving.engines.torch.net import Blobs, Net
 from carving.engines.torch.solver import Solver, SolverMemory
 from carving.engines.torch.transform import Transform
 from carving.formats.caffe_pb2 import TEST, TRAIN, NetParameter
@@ -106,19 +106,31 @@ class TorchEngine(Engine):
             batch_size = max(batch_size, min(GPU_BATCH_PIXELS // (height * width), 512))
             per_fetch = GPU_BATCHES_PER_FETCH
         with _naming_lack_of_memory():
-            # With a batch's statistics, BatchNorm would also change the weights that are held for training.
-            net = self._deploy(with_stored_statistics(model.net))
-            kept = self._in_memory(model.weights)
-            net.load(kept.weights if kept else read_weights(model.weights))
-            transform = Transform(model.mean, model.scale, (height, width), self.device, self.dtype)
-
-            def means(batch: torch.Tensor) -> torch.Tensor:
-                found, _ = net.forward({model.net.layer[0].top[0]: transform.centred(batch)}, keep=blobs)
-                return torch.cat([_spatial_mean(found[name]) for name in blobs], dim=1)
-
-            results = map(means, self.images.batches(images, batch_size))
+            results = (
+                torch.cat([_spatial_mean(found[name]) for name in blobs], dim=1)
+                for found in self._run(model, images, blobs, batch_size)
+            )
             while ready := list(islice(results, per_fetch)):
                 yield torch.cat(ready).cpu().numpy()
+
+    def forward_whole(
+        self, model: Model, images: Iterable[Pixels], names: Sequence[str]
+    ) -> Iterator[dict[str, Floats]]:
+        with _naming_lack_of_memory():
+            for found in self._run(model, images, names, model.input_shape[0]):
+                yield {name: blob.float().contiguous().cpu().numpy() for name, blob in found.items()}
+
+    def _run(
+        self, model: Model, images: Iterable[Pixels], keep: Sequence[str], batch_size: int
+    ) -> Iterator[Blobs]:
+        # With a batch's statistics, BatchNorm would also change the weights that are held for training.
+        net = self._deploy(with_stored_statistics(model.net))
+        kept = self._in_memory(model.weights)
+        net.load(kept.weights if kept else read_weights(model.weights))
+        _, _, height, width = model.input_shape
+        transform = Transform(model.mean, model.scale, (height, width), self.device, self.dtype)
+        for batch in self.images.batches(images, batch_size):
+            yield net.forward({model.net.layer[0].top[0]: transform.centred(batch)}, keep)[0]
 
     def close(self) -> None:
         self._latest = None
