@@ -33,7 +33,7 @@ from carving.data import synthetic
 from carving.data.add import Added, add_photos, read_additions
 from carving.data.answers import Answer
 from carving.data.folder import DataFolder, DataSummary
-from carving.data.images import load_centre_square, load_image
+from carving.data.images import UnreadableImageError, load_centre_square, load_image
 from carving.data.prep import PrepOptions, prepare, prepare_sources
 from carving.data.sources import read_source
 from carving.data.tables import table_rows
@@ -45,9 +45,10 @@ from carving.errors import CarveError, some_of
 from carving.files import to_json, write_text
 from carving.folders import ANNOTATOR, DEMO, RUN, locked
 from carving.labels import NO, YES, columns_of
-from carving.methods import METHODS
+from carving.methods import METHODS, Evidence
 from carving.metrics import Scores
 from carving.models import evaluation
+from carving.models import extract as extracting
 from carving.models.evaluation import Evaluation
 from carving.models.explain import Explainer, Explanation, explanation_sheet
 from carving.models.names import NamesTagger, parse_names
@@ -91,6 +92,7 @@ __all__ = [
     "Comparison",
     "DataSummary",
     "Estimate",
+    "Evidence",
     "Explanation",
     "Measures",
     "Names",
@@ -118,6 +120,7 @@ __all__ = [
     "doctor",
     "evaluate",
     "explain",
+    "extract",
     "finetune_net",
     "missing",
     "predict",
@@ -343,6 +346,23 @@ def explain(
                         file, "PNG"
                     )
     return found
+
+
+def extract(
+    model: Model,
+    images: AnyPath | Iterable[AnyPath],
+    out: AnyPath,
+    *,
+    blobs: str | Sequence[str],
+    engine: str = "auto",
+) -> tuple[int, list[UnreadableImageError]]:
+    """Writes those blobs of each image to an HDF5 file. Returns the number of images, and those left out."""
+    file, paths = Output(Path(out), "extracted blobs"), image_files(_paths(images))
+    with ScoringEngine(engine) as opened:
+        tagger = _open_tagger(
+            replace(model, average=True) if isinstance(model, ReleasedFiles) else model, opened
+        )
+        return extracting.extract(tagger, paths, [blobs] if isinstance(blobs, str) else blobs, file)
 
 
 def thresholds(
@@ -643,7 +663,7 @@ def demo(out: AnyPath, *, engine: str = "auto") -> tuple[Scores, Scores, Path]:
         data = prep(tables["train"], out / "data", val=tables["val"], test=tables["test"], net=net)
         run = train(data, out / "run", net=net, epochs=14, carve_start=8, carve_every=2, engine=engine)
         page = report(run, truth=out / "images" / synthetic.TRUTH, engine=engine)
-    return evaluate(run, engine=engine), evaluation.evaluate_frequencies(DataFolder(data), "test"), page
+    return evaluate(run, engine=engine), evaluation.judge_frequencies(DataFolder(data), "test").metrics, page
 
 
 def doctor() -> list[Finding]:

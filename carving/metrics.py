@@ -134,3 +134,23 @@ def _auc(scores: Floats, truth: Mask) -> float:
     negatives, positives = np.sort(scores[~truth]), np.sort(scores[truth])
     beaten = np.searchsorted(negatives, positives, "left") + np.searchsorted(negatives, positives, "right")
     return float(beaten.mean() / (2 * negatives.size))
+
+
+def resampled(scores: Floats, truth: Labels, counts: Floats) -> Floats:
+    """(2, resamples): precision at K and mAP, when image i occurs counts[resample, i] times."""
+    k = truth.yes.sum(axis=1)
+    hits = (top_k_share(np.where(truth.known, scores, -np.inf), k) * truth.yes).sum(axis=1)
+    precision = counts @ (hits / k.clip(1)) / (counts @ (k > 0)).clip(1)
+    total, present = np.zeros(len(counts)), np.zeros(len(counts))
+    by_image = np.ascontiguousarray(counts.T)
+    for values, yes, known in zip(scores.T, truth.yes.T, truth.known.T, strict=True):
+        order = np.flatnonzero(known)[np.argsort(-values[known], kind="stable")]
+        if len(positives := order[yes[order]]):
+            # For each positive, how many of the images, and of the positives, score at least as high.
+            retrieved, relevant = (
+                by_image[rows].cumsum(axis=0)[np.searchsorted(-values[rows], -values[positives], "right") - 1]
+                for rows in (order, positives)
+            )
+            total += (by_image[positives] * relevant / retrieved.clip(1)).sum(axis=0) / relevant[-1].clip(1)
+            present += relevant[-1] > 0
+    return np.stack([precision, total / present.clip(1)])

@@ -117,6 +117,10 @@ def print_beside_paper(data: DataFolder) -> None:
         ]
     )
     print(f"The paper's {paper_total} rows come from {SUN_IMAGES} images. Here no image is in two splits.")
+    print(
+        f"So an epoch, and with it the run, has {rows['train'] / PAPER_ROWS['train']:.0%} of the paper's "
+        "iterations."
+    )
     for name, count in zip(data.record.attributes, counts, strict=True):
         if count < MIN_TRAIN_ROWS:
             print(f"{name} has only {count} training rows: SUN has no more training images of it.")

@@ -28,7 +28,7 @@ def outcome(run):
     return {
         name: content
         for name, content in contents(run).items()
-        if not name.endswith(("run.json", "train.log"))
+        if not name.endswith(("run.json", "train.log", ".carve"))
     }
 
 

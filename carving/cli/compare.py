@@ -46,7 +46,10 @@ def run(arguments: argparse.Namespace) -> None:
         print(api.to_json(comparison), end="")
     else:
         _print(comparison)
-        print(f"Also in {arguments.out / 'results.csv'} and comparison.json. `carve report` draws them.")
+        print(
+            f"Also in {arguments.out / 'results.csv'}, results.tex and comparison.json. `carve report` "
+            "draws them."
+        )
 
 
 def _print(comparison: api.Comparison) -> None:
@@ -56,7 +59,7 @@ def _print(comparison: api.Comparison) -> None:
     print(
         f"\nPercent, on {comparison.images} {comparison.split} images: mean +- standard deviation over "
         f"{counted(len(comparison.rows[0].trials), 'seed')}, and the paired difference with its "
-        f"{api.CONFIDENCE:.0%} interval."
+        f"{api.CONFIDENCE:.0%} interval over seeds and images."
     )
     if comparison.lacks_an_interval():
         print(api.NO_SPREAD)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from carving.errors import CarveError
+from carving.errors import CarveError, counted, indented
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
@@ -58,3 +58,12 @@ def print_table(rows: Sequence[Sequence[object]]) -> None:
     first, *others = (max(map(len, column)) for column in zip(*cells, strict=True))
     for name, *values in cells:
         print("  ".join([name.ljust(first), *map(str.rjust, values, others)]))
+
+
+def refuse_unreadable(errors: Sequence[Exception]) -> None:
+    """At the end of a command that has done all that it could."""
+    if errors:
+        more = [f"and {len(errors) - 20} more"] if len(errors) > 20 else []
+        raise CarveError(
+            f"{counted(len(errors), 'image')} cannot be read or scored:\n{indented([*errors[:20], *more])}"
+        )

@@ -7,8 +7,9 @@ import sys
 from pathlib import Path
 
 from carving import api
+from carving.cli.console import refuse_unreadable
 from carving.cli.options import add_engine_option, add_released_options, released_files
-from carving.errors import CarveError, counted, indented
+from carving.errors import counted
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -56,6 +57,4 @@ def run(arguments: argparse.Namespace) -> None:
             if one.similar:
                 print(f"{one.image}: {one.attribute}, as in {', '.join(map(str, one.similar))}", file=said)
         print(f"Wrote the heat maps to {arguments.explain}", file=said)
-    if found.unreadable:
-        count = counted(len(found.unreadable), "image")
-        raise CarveError(f"{count} cannot be read or scored:\n{indented(found.unreadable)}")
+    refuse_unreadable(found.unreadable)

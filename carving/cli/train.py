@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("data", type=Path, metavar="DATA", help="a data folder from `carve prep`")
     add("--out", type=Path, required=True, metavar="RUN", help="the run folder to write or resume")
-    add("--method", type=str.lower, choices=api.METHODS, metavar="NAME", help=", ".join(api.METHODS))
+    add("--method", metavar="NAME", help=f"{', '.join(api.METHODS)}, or a .py file of your own")
     add_training_options(parser)
 
 

@@ -6,14 +6,17 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
+import numpy as np
 from scipy.special import stdtrit
 
-from carving.files import write_csv
+from carving.arrays import Floats
+from carving.files import write_csv, write_text
 from carving.folders import COMPARISON
 
-TABLE = "results.csv"
+TABLE, LATEX = "results.csv", "results.tex"
+RESAMPLES = 400  # of the test images
 CONFIDENCE = 0.95
-NO_SPREAD = "Where all seeds give the same difference there is no interval, and the difference may be chance."
+NO_SPREAD = "A difference without an interval may be chance."
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class Difference:
-    """From the baseline, paired by seed, with Student's confidence interval, if the seeds differ."""
+    """From the baseline, paired by seed, with its confidence interval."""
 
     mean: float
     low: float | None
@@ -59,6 +62,7 @@ class Comparison:
     images: int
     baseline: str  # the name of the row that differences are taken from
     rows: list[Row]  # empty until the first comparison in the folder has finished
+    covers_images: bool = False  # whether its intervals cover the choice of images, and not only the seeds
 
     def lacks_an_interval(self) -> bool:
         gaps = (summary.difference for row in self.rows for summary in (row.precision_at_k, row.map))
@@ -79,32 +83,84 @@ def write_comparison(folder: Path, comparison: Comparison) -> None:
             for row in comparison.rows
         ]
         write_csv(folder / TABLE, [header, *rows])
+        write_text(folder / LATEX, _as_latex(comparison))
 
 
 def _cells(summary: Summary) -> tuple[float | None, ...]:
     return summary.mean, summary.spread, *(astuple(summary.difference) if summary.difference else [None] * 3)
 
 
-def summarise(name: str, trials: list[Trial], baseline: list[Trial] | None) -> Row:
-    """`baseline` has the same seeds in the same order."""
+def _as_latex(comparison: Comparison) -> str:
+    special = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"} | {
+        one: f"\\{one}" for one in "&%$#_{}"
+    }
+
+    def cells(summary: Summary) -> str:
+        spread, gap = f" \\pm {100 * summary.spread:.1f}" if summary.spread else "", summary.difference
+        interval = (
+            f"\\ [{100 * gap.low:+.1f}, {100 * gap.high:+.1f}]"
+            if gap and gap.low is not None and gap.high is not None
+            else ""
+        )
+        return f"${100 * summary.mean:.1f}{spread}$ & " + (
+            f"${100 * gap.mean:+.1f}{interval}$" if gap else ""
+        )
+
+    lines = [
+        "% Needs booktabs. In percent: mean and standard deviation over seeds, and the difference from "
+        f"{comparison.baseline}",
+        f"% with its {CONFIDENCE:.0%} interval over seeds and {comparison.split} images.",
+        r"\begin{tabular}{lrrrr}",
+        r"\toprule",
+        r"Method & Precision at $K$ & Difference & mAP & Difference \\",
+        r"\midrule",
+        *(
+            f"{{{row.name.translate(str.maketrans(special))}}} & {cells(row.precision_at_k)} & "
+            f"{cells(row.map)} \\\\"
+            for row in comparison.rows
+        ),
+        r"\bottomrule",
+        r"\end{tabular}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def resample_counts(images: int) -> Floats:
+    """(RESAMPLES, images). Every row is scored on the same ones, so that their differences are paired."""
+    return (
+        np.random.default_rng(0)
+        .multinomial(images, np.full(images, 1 / images), RESAMPLES)
+        .astype(np.float32)
+    )
+
+
+def summarise(
+    name: str, trials: list[Trial], baseline: list[Trial] | None, by_images: Sequence[float] = (0, 0)
+) -> Row:
+    """`baseline` has the same seeds in the same order. `by_images` is each difference's variance over
+    resamples."""
     precision, mean_ap = (
-        _summary([getattr(t, key) for t in trials], [getattr(t, key) for t in baseline or []])
-        for key in ("precision_at_k", "map")
+        _summary([getattr(t, key) for t in trials], [getattr(t, key) for t in baseline or []], variance)
+        for key, variance in zip(("precision_at_k", "map"), by_images, strict=True)
     )
     return Row(name, precision, mean_ap, trials)
 
 
-def _summary(values: Sequence[float], baseline: Sequence[float]) -> Summary:
+def _summary(values: Sequence[float], baseline: Sequence[float], by_images: float) -> Summary:
     spread = statistics.stdev(values) if len(values) > 1 else None
-    return Summary(statistics.fmean(values), spread, _difference(values, baseline) if baseline else None)
+    return Summary(
+        statistics.fmean(values), spread, _difference(values, baseline, by_images) if baseline else None
+    )
 
 
-def _difference(values: Sequence[float], baseline: Sequence[float]) -> Difference:
+def _difference(values: Sequence[float], baseline: Sequence[float], by_images: float) -> Difference:
+    """Student's interval on the sum of the two variances, with Welch and Satterthwaite's degrees of
+    freedom."""
     gaps = [value - base for value, base in zip(values, baseline, strict=True)]
     mean = statistics.fmean(gaps)
-    if len(set(gaps)) < 2:  # an interval of no width would call any difference certain
+    by_seeds = statistics.variance(gaps) / len(gaps) if len(gaps) > 1 else 0
+    if not (variance := by_seeds + by_images):  # an interval of no width would call any difference certain
         return Difference(mean, None, None)
-    reach = (
-        float(stdtrit(len(gaps) - 1, (1 + CONFIDENCE) / 2)) * statistics.stdev(gaps) / math.sqrt(len(gaps))
-    )
+    freedom = variance**2 / (by_seeds**2 / max(len(gaps) - 1, 1) + by_images**2 / RESAMPLES)
+    reach = float(stdtrit(freedom, (1 + CONFIDENCE) / 2)) * math.sqrt(variance)
     return Difference(mean, mean - reach, mean + reach)

@@ -8,6 +8,7 @@ from pathlib import Path
 from carving.backbones import DESCRIPTORS
 from carving.errors import CarveError
 from carving.methods import METHODS
+from carving.methods.own import find_method, is_file_name
 from carving.nets.folder import NetFolder
 from carving.training.plan import TrainOptions
 
@@ -70,8 +71,10 @@ def plan_rows(design: Design, folder: Path) -> dict[str, TrainOptions | None]:
     rows: dict[str, TrainOptions | None] = {}
     swept = False
     for name in _method_names(design):
-        options = rows[name] = _options(name, design, folder)
-        if options and name in METHODS and METHODS[name].relabel and name != "control":
+        if Path(name).name in rows and is_file_name(name):
+            raise CarveError(f"Two of the methods' files are called {Path(name).name}. Rename one.")
+        options = rows[Path(name).name] = _options(name, design, folder)
+        if options and name not in (*DESCRIPTORS, FINETUNE, "control") and find_method(name).relabel:
             variants = _variants(name, options, design.sweeps)
             rows.update(variants)
             swept |= bool(variants)
@@ -94,8 +97,12 @@ def _method_names(design: Design) -> list[str]:
         "all-labels": not design.training.truth,
         "taught": not design.training.teacher,
     }
-    names = [name.strip().lower() for name in design.methods if name.strip()]
-    if unknown := [name for name in names if name not in ROW_NAMES]:
+    names = [
+        name if is_file_name(name) else name.lower()
+        for name in map(str.strip, map(str, design.methods))
+        if name
+    ]
+    if unknown := [name for name in names if name not in ROW_NAMES and not is_file_name(name)]:
         raise CarveError(
             f"--methods has {unknown[0]!r}, which is unknown. Choose from: {', '.join(ROW_NAMES)}."
         )
@@ -118,8 +125,8 @@ def _options(name: str, design: Design, folder: Path) -> TrainOptions | None:
             str(folder / FINETUNE_NET), "softmax", weights=design.finetune.weights, **schedule
         )
     truth, teacher = (
-        shared.truth if METHODS[name].needs_truth else None,
-        shared.teacher if METHODS[name].needs_teacher else None,
+        shared.truth if find_method(name).needs_truth else None,
+        shared.teacher if find_method(name).needs_teacher else None,
     )
     return replace(shared, method=name, truth=truth, teacher=teacher)
 
@@ -131,8 +138,8 @@ def _variants(name: str, options: TrainOptions, sweeps: Sequence[str]) -> dict[s
         try:
             for value in map(str.strip, values.split(",")):
                 variant = SWEEPS[setting](options, value)
-                if setting != "gamma" or METHODS[name].uses_algorithm_1:
-                    variants[f"{name} {setting}={value}"] = variant
+                if setting != "gamma" or find_method(name).uses_algorithm_1:
+                    variants[f"{Path(name).name} {setting}={value}"] = variant
         except (KeyError, ValueError):
             raise CarveError(
                 f"--sweep {sweep} cannot be read. Write gamma=0.5,0.9 or start=15,35 or layers=conv1+conv2."

@@ -9,7 +9,10 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from carving.compare.results import Comparison, Trial, summarise, write_comparison
+import numpy as np
+
+from carving.arrays import Floats
+from carving.compare.results import Comparison, Trial, resample_counts, summarise, write_comparison
 from carving.compare.rows import BASELINE, FINETUNE, FINETUNE_NET, Design, folder_name, plan_rows
 from carving.compare.warm_up import share_warm_up
 from carving.data.folder import DataFolder
@@ -17,8 +20,8 @@ from carving.engines import ScoringEngine
 from carving.engines.base import Engine
 from carving.files import partial_name
 from carving.folders import COMPARISON
-from carving.metrics import Scores
-from carving.models.evaluation import evaluate_frequencies, judge, split_to_score
+from carving.metrics import Scores, resampled
+from carving.models.evaluation import judge, judge_frequencies, split_to_score
 from carving.nets.finetune import write_finetune_net
 from carving.nets.folder import NetFolder
 from carving.training.loop import open_training_engine, train
@@ -55,24 +58,36 @@ def compare(
 
         trials: dict[str, list[Trial]] = {name: [] for name in rows}
         with ScoringEngine(engine_name) as engine:
+            counts = resample_counts(images)
 
             @cache
-            def scores_of(path: Path | None) -> Scores:
-                if not path:
-                    return evaluate_frequencies(data, split)
-                run = RunFolder.open(path)
-                return judge(run.tagger(engine), data, split, run.seen(data)).metrics
+            def scores_of(path: Path | None) -> tuple[Scores, Floats]:
+                run = RunFolder.open(path) if path else None
+                judged = (
+                    judge(run.tagger(engine), data, split, run.seen(data))
+                    if run
+                    else judge_frequencies(data, split)
+                )
+                return judged.metrics, resampled(judged.scores, judged.labels, counts)
 
+            again = {}  # each row's mean over the seeds, on each resample
             for name in rows:
-                for seed in seeds:
-                    path = runs[name, seed].path if (name, seed) in runs else None
+                paths = [runs[name, seed].path if (name, seed) in runs else None for seed in seeds]
+                again[name] = np.mean([scores_of(path)[1] for path in paths], axis=0)
+                for seed, path in zip(seeds, paths, strict=True):
                     trials[name].append(
-                        _trial(seed, str(path.relative_to(out)) if path else None, scores_of(path))
+                        _trial(seed, str(path.relative_to(out)) if path else None, scores_of(path)[0])
                     )
         summaries = [
-            summarise(name, trials[name], None if name == BASELINE else trials[BASELINE]) for name in rows
+            summarise(
+                name,
+                trials[name],
+                None if name == BASELINE else trials[BASELINE],
+                (again[name] - again[BASELINE]).var(axis=1).tolist(),
+            )
+            for name in rows
         ]
-        comparison = replace(comparison, rows=summaries)
+        comparison = replace(comparison, rows=summaries, covers_images=True)
         write_comparison(out, comparison)
     return comparison
 

@@ -25,14 +25,16 @@ class Loss:
     layer_type: str
     score_type: str  # the layer that turns the same logits into scores
     targets: Callable[[Labels], Floats]  # given labels -> what the loss layer reads
-    function: str | None = None  # its name in losses.py, if Caffe has no such layer
+    function: str | Callable[..., Any] | None = None  # or its name in losses.py, if Caffe has no such layer
 
     def entries(self, logits: Any, targets: Any, progress: float) -> Any:
         assert self.function
         losses = import_module("carving.methods.losses")  # only now, since it needs PyTorch
-        return losses.costs(getattr(losses, self.function), logits, targets, progress)
+        formula = getattr(losses, self.function) if isinstance(self.function, str) else self.function
+        return losses.costs(formula, logits, targets, progress)
 
 
+OWN_LOSS = "OwnLoss"  # the layer type of a loss from the user's file
 SIGMOID = Loss("SigmoidCrossEntropyLoss", "Sigmoid", soft_targets)
 SOFTMAX = Loss("SoftmaxWithLoss", "Softmax", class_indices)
 

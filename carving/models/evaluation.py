@@ -61,10 +61,11 @@ def labels_to_judge(data: DataFolder, split: str) -> Labels:
     return Labels.of(labels.names, labels.yes, labels.no | ~labels.no.any(axis=1, keepdims=True))
 
 
-def evaluate_frequencies(data: DataFolder, split: str, truth: Labels | None = None) -> Scores:
+def judge_frequencies(data: DataFolder, split: str, truth: Labels | None = None) -> Judged:
     """The baseline that never looks at an image: each attribute scores its share of the training labels."""
     truth = truth or labels_to_judge(data, split)
-    return score(np.broadcast_to(data.stored("train").labels.yes.mean(axis=0), truth.cells.shape), truth)
+    scores = np.broadcast_to(data.stored("train").labels.yes.mean(axis=0), truth.cells.shape)
+    return Judged(truth, scores, score(scores, truth), 0)
 
 
 def judge(tagger: Tagger, data: DataFolder, split: str, seen: Seen) -> Judged:

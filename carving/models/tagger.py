@@ -80,20 +80,21 @@ class Tagger(ABC):
     def scores(self, images: Iterable[Pixels], count: int) -> Floats:
         return gather(self.score_batches(images), count, "Scoring")
 
+    def readable(
+        self, paths: Sequence[Path], read: list[Path], errors: list[UnreadableImageError]
+    ) -> Iterator[Pixels]:
+        """Notes each path in `read`, or what is wrong with it in `errors`."""
+        for path, image in zip(paths, read_in_parallel(self.load, paths), strict=True):
+            if isinstance(image, UnreadableImageError):
+                errors.append(image)
+            else:
+                read.append(path)
+                yield image
+
     def predict(self, paths: Sequence[Path]) -> Predictions:
         read: list[Path] = []
         errors: list[UnreadableImageError] = []
-
-        def readable() -> Iterator[Pixels]:
-            images = read_in_parallel(self.load, paths)
-            for path, image in zip(paths, images, strict=True):
-                if isinstance(image, UnreadableImageError):
-                    errors.append(image)
-                else:
-                    read.append(path)
-                    yield image
-
-        scores = self.scores(readable(), len(paths)).reshape(-1, len(self.attributes))
+        scores = self.scores(self.readable(paths, read, errors), len(paths)).reshape(-1, len(self.attributes))
         return Predictions(read, self.attributes, scores, self.decide(scores), errors)
 
 

@@ -1,5 +1,7 @@
 """A net as the user edits it: a folder with train_val.prototxt, solver.prototxt and maybe schedule.toml."""
 
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated
 
@@ -7,9 +9,11 @@ import msgspec
 
 import carving
 from carving.backbones import DESCRIPTORS, is_backbone, resolved
-from carving.errors import CarveError
+from carving.errors import CarveError, some_of
 from carving.files import read_text
+from carving.formats.deploy import read_deploy
 from carving.formats.prototxt import read_net, read_solver
+from carving.nets.adopt import adopted, declared_size
 from carving.nets.wiring import Wiring
 
 TRAIN_VAL = "train_val.prototxt"
@@ -48,9 +52,11 @@ def shipped_nets() -> dict[str, Path]:
 class NetFolder:
     def __init__(self, name_or_folder: str) -> None:
         names_backbone = is_backbone(name_or_folder)
-        self.path = shipped_nets()[HEAD_NET] if names_backbone else _locate(name_or_folder)
-        self.wiring = Wiring(read_net(self.path / TRAIN_VAL), self.path / TRAIN_VAL)
-        self.solver = read_solver(self.path / SOLVER)
+        self.net_file, self.solver_file = _locate(HEAD_NET if names_backbone else name_or_folder)
+        self.path, written = self.net_file.parent, read_net(self.net_file)
+        self._declared_size = declared_size(written)
+        self.wiring = Wiring(adopted(written, self.net_file), self.net_file)
+        self.solver = read_solver(self.solver_file)
         self.defaults = _read_schedule(self.path / SCHEDULE)
         self.backbone = resolved(name_or_folder) if names_backbone else self.defaults.backbone
         self.name = name_or_folder if names_backbone else self.path.resolve().name
@@ -60,31 +66,55 @@ class NetFolder:
     @property
     def image_size(self) -> int:
         """The size to prepare images at for this net."""
-        return round(self.wiring.transform.crop_size * STORED_PER_CROP) or 256
+        if size := self._known_size:
+            return size
+        raise CarveError(
+            f"{self.net_file} has no crop_size, and no deploy file lies beside it, so nothing says what "
+            "size its "
+            "images have. Give `carve prep` that --size, in place of --net."
+        )
+
+    @cached_property
+    def _known_size(self) -> int | None:
+        crop = self.wiring.transform.crop_size
+        if self.backbone or self._declared_size or crop:
+            return 256 if self.backbone else self._declared_size or round(crop * STORED_PER_CROP)
+        for path in sorted(self.path.glob("*.prototxt"), key=lambda path: "deploy" not in path.name):
+            with suppress(CarveError):  # it is no deploy file
+                return int(read_deploy(path).layer[0].input_param.shape[0].dim[2])
+        return None
 
     def fits(self, size: int) -> bool:
-        if self.backbone and self.backbone not in DESCRIPTORS:  # enlarged thumbnails would give poor features
-            return size >= SMALLEST_BACKBONE_IMAGE
+        if self.backbone:  # enlarged thumbnails would give poor features
+            return self.backbone in DESCRIPTORS or size >= SMALLEST_BACKBONE_IMAGE
         crop = self.wiring.transform.crop_size
-        return not crop or SMALLEST_CROP_SHARE * size <= crop <= size
+        return self._known_size in (None, size) or SMALLEST_CROP_SHARE * size <= crop <= size
 
 
-def _locate(name_or_folder: str) -> Path:
-    path = Path(name_or_folder)
+def _locate(name: str) -> tuple[Path, Path]:
+    """The train_val and the solver. Under other names, they are a folder's one solver and the net that it
+    names."""
     shipped = shipped_nets()
-    if name_or_folder in shipped:  # a folder of that name is ./NAME
-        return shipped[name_or_folder]
-    if not path.is_dir():
+    path = shipped.get(name, Path(name))  # a folder with a built-in net's name is ./NAME
+    if not path.exists():
         raise CarveError(
-            f"--net {name_or_folder} is not a net. Choose best, {', '.join(shipped)}, dinov2-small or "
-            "another timm "
-            f"model (as timm/NAME), "
-            f"or a folder with a {TRAIN_VAL} and a {SOLVER}."
+            f"--net {name} is not a net. Choose best, {', '.join(shipped)}, dinov2-small or another timm "
+            f"model (as timm/NAME), a folder with a {TRAIN_VAL} and a {SOLVER}, or a solver's file."
         )
-    for name in (TRAIN_VAL, SOLVER):
-        if not (path / name).is_file():
-            raise CarveError(f"{path} has no {name}. Copy one from {shipped['alexnet']}.")
-    return path
+    solvers = [path] if path.is_file() else [*path.glob(SOLVER)] or sorted(path.glob("*solver*.prototxt"))
+    if len(solvers) != 1:
+        raise CarveError(
+            f"{path} has several solvers: {some_of(one.name for one in solvers)}. Name one as --net."
+            if solvers
+            else f"{path} has no {SOLVER}. Copy one from {shipped['alexnet']}."
+        )
+    folder, named = solvers[0].parent, Path(read_solver(solvers[0]).net or TRAIN_VAL).name
+    for net in (named, TRAIN_VAL) if path.is_file() else (TRAIN_VAL, named):
+        if (folder / net).is_file():
+            return folder / net, solvers[0]
+    raise CarveError(
+        f"{folder} has no {named}. Put the net beside its solver, or copy one from {shipped['alexnet']}."
+    )
 
 
 def _read_schedule(path: Path) -> ScheduleDefaults:

@@ -47,8 +47,9 @@ def resolve_net(
         ).num_output = outputs
     if loss is not SOFTMAX:
         _drop_rectifiers_after_heads(wiring)
-        # Accuracy reads a class number, and aborts on a vector of labels.
-        for layer in [layer for layer in wiring.net.layer if layer.type == "Accuracy"]:
+    # Accuracy reads a class number, and aborts on a vector of labels.
+    for layer in [layer for layer in wiring.net.layer if layer.type == "Accuracy"]:
+        if loss is not SOFTMAX or layer.accuracy_param.top_k > outputs:
             wiring.net.layer.remove(layer)
     return wiring.net
 
@@ -92,10 +93,13 @@ def deploy_net(resolved: Wiring, loss: Loss, crop: int, channels: int = 3) -> Ne
             needs_labels.update(layer.top)
         elif layer.type != "Data":
             net.layer.append(_for_inference(layer))
+    main = max(
+        reversed(resolved.losses[TEST]), key=lambda one: next(iter(one.loss_weight), 1)
+    )  # not an auxiliary one
     name = "prob"
     while any(name == layer.name or name in layer.top for layer in net.layer):
         name += "_"
-    net.layer.add(name=name, type=loss.score_type, bottom=resolved.losses[TEST][-1].bottom[:1], top=[name])
+    net.layer.add(name=name, type=loss.score_type, bottom=main.bottom[:1], top=[name])
     return net
 
 

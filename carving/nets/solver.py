@@ -5,7 +5,7 @@ import numpy as np
 from carving.errors import CarveError
 from carving.formats.caffe_pb2 import SolverParameter
 from carving.formats.prototxt import copy_of
-from carving.nets.folder import SOLVER, TRAIN_VAL, NetFolder
+from carving.nets.folder import TRAIN_VAL, NetFolder
 
 # Stock `caffe train` gets a prefix of its own, so that it cannot overwrite the run's snapshots.
 STOCK_PREFIX = "caffe_train"
@@ -29,12 +29,12 @@ def check_solver(net: NetFolder) -> None:
     for field in UNSUPPORTED_FIELDS:
         if field in written:
             raise CarveError(
-                f"{net.path / SOLVER} sets {field}, but the net and its phases come from {TRAIN_VAL} alone. "
+                f"{net.solver_file} sets {field}, but the net and its phases come from {TRAIN_VAL} alone. "
                 "Delete that field."
             )
     for field, example in (("base_lr", "0.01"), ("lr_policy", '"multistep"')):
         if field not in written:
-            raise CarveError(f"{net.path / SOLVER} has no {field}. Add a line such as `{field}: {example}`.")
+            raise CarveError(f"{net.solver_file} has no {field}. Add a line such as `{field}: {example}`.")
 
 
 def resolve_solver(

@@ -16,9 +16,9 @@ from carving.formats.caffe_pb2 import (
     TransformationParameter,
 )
 from carving.formats.graph import activated_blob, head_of, layers_in_phase
-from carving.methods import METHODS, SIGMOID, SOFTMAX
+from carving.methods import METHODS, OWN_LOSS, SIGMOID, SOFTMAX
 
-LOSS_TYPES = {method.loss.layer_type for method in METHODS.values()}
+LOSS_TYPES = {method.loss.layer_type for method in METHODS.values()} | {OWN_LOSS}
 PHASES = (TRAIN, TEST)
 
 

@@ -43,7 +43,7 @@ def comparison_page(folder: Path, inputs: Inputs) -> Page:
     notices = split_notices(comparison.split)
     seeds = max(len(row.trials) for row in comparison.rows)
     if seeds == 1:
-        notices.append("One seed gives no spread and no interval, so a difference may be chance.")
+        notices.append("One seed says nothing of the chance in training, so a difference may be that.")
     elif comparison.lacks_an_interval():
         notices.append(NO_SPREAD)
     if absent:
@@ -107,8 +107,10 @@ def _results(comparison: Comparison) -> Section:
     blocks: list[Block] = [*_verdicts(comparison), Table(header, cells, caption, name="results")]
     if compared := [row for row in rows if row.precision_at_k.difference and row.map.difference]:
         caption = (
-            f"The mean difference from {baseline}, with Student's {CONFIDENCE:.0%} interval over seeds. "
-            "It covers the chance in training, not in the choice of images, and is not widened for the "
+            f"The mean difference from {baseline}, with its {CONFIDENCE:.0%} interval. It covers the "
+            "chance in training"
+            f"{' and' if comparison.covers_images else ', but not'} in the choice of images, and is not "
+            "widened for the "
             "number of rows."
         )
         blocks.append(Chart("differences", caption, partial(draw_intervals, compared, baseline)))

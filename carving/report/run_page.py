@@ -8,7 +8,7 @@ import numpy as np
 
 from carving.errors import counted
 from carving.metrics import Scores
-from carving.models.evaluation import evaluate_frequencies
+from carving.models.evaluation import judge_frequencies
 from carving.report import run_sections
 from carving.report.blocks import (
     Cell,
@@ -85,7 +85,7 @@ def run_page(folder: Path, inputs: Inputs) -> Page:
 
 def _results(scored: ScoredRun) -> Section:
     ours, settings, best = scored.metrics, scored.run.record.settings, scored.run.best_stage()
-    guessed = evaluate_frequencies(scored.data, scored.split, scored.labels)
+    guessed = judge_frequencies(scored.data, scored.split, scored.labels).metrics
     tiles = [
         Tile(
             "Precision at K",

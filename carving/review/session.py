@@ -92,14 +92,11 @@ class Session:
     def __init__(self, run: RunFolder, data: Path, engine: Engine) -> None:
         self.run, self._data_path, self._engine = run, data, engine
         settings = run.record.settings
-        method = METHODS[settings.method]
+        method = METHODS.get(settings.method)
         self.knows_names = run.record.kind == "named-head"
-        # The others need a net folder, a table or a teacher that only their own command names.
-        self.learns_here = (
-            is_backbone(settings.net)
-            and bool(settings.backbone)
-            and not (method.needs_truth or method.needs_teacher or settings.weights)
-        )
+        # The others need a net folder, a table, a teacher or a file that only their own command names.
+        needs_more = not method or method.needs_truth or method.needs_teacher or settings.weights
+        self.learns_here = bool(settings.backbone) and is_backbone(settings.net) and not needs_more
         self._trainer: NamedTrainer | None = None
         self._tagger: Tagger | None = None
         self._evidence: tuple[object, Evidence] | None = None

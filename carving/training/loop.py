@@ -1,7 +1,8 @@
 """The carving loop: train a stage, read the conv responses, rewrite the labels, resume from the snapshot."""
 
+import math
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, replace
 
@@ -14,16 +15,21 @@ from carving.engines.base import DivergedError, Engine, EngineError, OwnLoss, St
 from carving.errors import CarveError
 from carving.folders import RUN, in_use
 from carving.formats.caffe_pb2 import TEST, TRAIN
-from carving.formats.prototxt import read_solver
+from carving.formats.prototxt import read_net, read_solver
 from carving.methods.thresholds import weak_thresholds
 from carving.metrics import mean_label_rank
-from carving.nets.folder import SOLVER, TRAIN_VAL
+from carving.nets.folder import DEPLOY, SOLVER, TRAIN_VAL
 from carving.nets.solver import stage_solver
 from carving.training.monitor import Monitor
 from carving.training.named import train_named
 from carving.training.plan import BEFORE_TRAINING, Plan, PlannedStage
-from carving.training.run import INITIAL_WEIGHTS, RunFolder, StageRecord
+from carving.training.run import INITIAL_WEIGHTS, RunFolder, StageRecord, best_of
 from carving.training.start import start
+
+LARGE_NET = (
+    10_000_000  # parameters. Its snapshots are written by the clock, and a smaller one's after each stage.
+)
+SNAPSHOT_SECONDS = 180
 
 
 def open_training_engine(plans: Collection[Plan], name: str = "auto", precision: str = "auto") -> Engine:
@@ -51,11 +57,11 @@ def train(plan: Plan, engine: Engine, warm_up_only: bool = False) -> RunFolder:
                 _run_stages(plan, run, [s for s in stages if not (warm_up_only and s.round)], engine, monitor)
     except DivergedError as error:
         raise CarveError(
-            f"{error} Lower base_lr, or set clip_gradients, in {plan.net.path / SOLVER}."
+            f"{error} Lower base_lr, or set clip_gradients, in {plan.net.solver_file}."
             + (" Then train into another --out." if run.record.stages else "")
         ) from None
     except EngineError as error:
-        raise CarveError(f"{error} Check {plan.net.path / TRAIN_VAL} and its {SOLVER}.") from None
+        raise CarveError(f"{error} Check {plan.net.net_file} and its solver.") from None
     return run
 
 
@@ -63,6 +69,11 @@ def _run_stages(
     plan: Plan, run: RunFolder, stages: list[PlannedStage], engine: Engine, monitor: Monitor
 ) -> None:
     val_inputs = run.inputs(TEST)
+    shapes = engine.parameter_shapes(read_net(run.path / DEPLOY)) if stages and engine.name != "caffe" else {}
+    # Caffe writes every snapshot itself, since the next stage starts from it.
+    is_large = sum(math.prod(shape) for blobs in shapes.values() for shape in blobs) > LARGE_NET
+    unsaved: dict[int, Callable[[], None]] = {}  # by stage: the last, and the best if that is another
+    last_commit = time.monotonic()
     losses: list[float] = []
     carved: tuple[Floats, int] | None = None
     with ThreadPoolExecutor(1) as writer:  # on a GPU, writing a snapshot takes as long as a stage
@@ -104,9 +115,20 @@ def _run_stages(
                 answered=plan.answered,
             )
             run.record.stages.append(record)
-            committed.result()
-            as_of_now = RunFolder(run.path, replace(run.record, stages=list(run.record.stages)))
-            committed = writer.submit(_commit, as_of_now, save_snapshot)
+            unsaved = {**unsaved, record.number: save_snapshot}
+            best = best_of([one for one in run.record.stages if one.answered == record.answered])
+            unsaved = {
+                number: save for number, save in unsaved.items() if number in (record.number, best.number)
+            }
+            is_due = committed.done() and time.monotonic() - last_commit >= SNAPSHOT_SECONDS
+            if is_due or stage is stages[-1] or not is_large:
+                committed.result()
+                as_of_now = RunFolder(run.path, replace(run.record, stages=list(run.record.stages)))
+                committed, unsaved, last_commit = (
+                    writer.submit(_commit, as_of_now, unsaved),
+                    {},
+                    time.monotonic(),
+                )
             monitor.stage_finished(record)
         committed.result()
 
@@ -120,7 +142,7 @@ def _refuse_constant(plan: Plan, stage: PlannedStage, scores: Floats) -> None:
         raise CarveError(
             f"After epoch {stage.epoch}, every val image gets the same scores, so the net sees nothing. Most "
             "likely the ReLUs of a layer never fire, or its weights are too small. Lower base_lr in "
-            f"{plan.net.path / SOLVER}, or check the fillers and the input's scale in its {TRAIN_VAL}."
+            f"{plan.net.solver_file}, or check the fillers and the input's scale in its {TRAIN_VAL}."
         )
 
 
@@ -150,6 +172,7 @@ def _work(plan: Plan, run: RunFolder, stage: PlannedStage) -> Stage:
     )
 
 
-def _commit(run: RunFolder, save_snapshot: Callable[[], None]) -> None:
-    save_snapshot()
-    run.commit_stage()
+def _commit(run: RunFolder, unsaved: Mapping[int, Callable[[], None]]) -> None:
+    for save_snapshot in unsaved.values():
+        save_snapshot()
+    run.commit_stage([stage for stage in run.record.stages if stage.number in unsaved])

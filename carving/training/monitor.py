@@ -10,6 +10,7 @@ from carving.arrays import Floats
 from carving.errors import counted
 from carving.methods import SOFTMAX
 from carving.progress import Progress
+from carving.training.events import Events
 from carving.training.plan import Plan, PlannedStage
 from carving.training.run import LOG, RunFolder, StageRecord
 
@@ -22,7 +23,8 @@ class Monitor:
         done = run.record.stages
         self._first_iteration = done[-1].iteration if done else 0
         self._val_rank = f", val rank {done[-1].val_rank:.2f}" if done else ""
-        self._started = time.monotonic()
+        self._started, self._iteration = time.monotonic(), self._first_iteration
+        self._events = None if run.finished else Events(run.path, self._iteration + 1)
         if not run.finished:
             self._announce(plan, engine)
         else:
@@ -52,6 +54,8 @@ class Monitor:
     def step_finished(self, stage: PlannedStage, loss: float) -> None:
         self._bar.note(f"to epoch {stage.epoch}, loss {loss:.3f}{self._val_rank}")
         self._bar.update()
+        self._iteration += 1
+        self._plot(train_loss=loss)
 
     def round_finished(self, number: int, maps: int, unknown_targets: Floats) -> None:
         spread = (
@@ -61,15 +65,22 @@ class Monitor:
             f"read {maps} features" if self._run.record.settings.backbone else f"carved {maps} feature maps"
         )
         self._say(f"Round {number}: {read}; pseudo-labels {spread}")
+        if unknown_targets.size:
+            self._plot(carving_mean=unknown_targets.mean(), carving_spread=unknown_targets.std())
 
     def stage_finished(self, stage: StageRecord) -> None:
         self._val_rank = f", val rank {stage.val_rank:.2f}"
+        self._plot(val_rank=stage.val_rank, train_stage_loss=stage.loss)
         per_iteration = (time.monotonic() - self._started) / (stage.iteration - self._first_iteration)
         left = tqdm.format_interval(per_iteration * (self._run.record.max_iter - stage.iteration))
         self._say(
             f"Epoch {stage.epoch:{len(str(self._epochs))}d}/{self._epochs}  loss {stage.loss:.3f}  "
             f"val rank {stage.val_rank:.2f}  {left} left"
         )
+
+    def _plot(self, **values: float) -> None:
+        if self._events:
+            self._events.add(self._iteration, **values)
 
     def _say(self, line: str) -> None:
         log.info("%s", line)
@@ -81,3 +92,5 @@ class Monitor:
 
     def __exit__(self, *_: object) -> None:
         self._bar.close()
+        if self._events:
+            self._events.close()

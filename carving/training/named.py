@@ -16,7 +16,7 @@ from carving.data.stores import picture_digest, write_labels
 from carving.engines.base import Engine
 from carving.folders import RUN, in_use
 from carving.labels import NO, Labels
-from carving.methods import SOFTMAX, Evidence, Loss
+from carving.methods import METHODS, SOFTMAX, Evidence, Loss
 from carving.methods.cross_carving import Chances, NameOpinions
 from carving.methods.targets import class_indices, hard_targets
 from carving.methods.teacher import Teacher
@@ -99,8 +99,10 @@ class NamedTrainer:
         again."""
         started, run, method, given = time.monotonic(), self.run, plan.method, plan.train.labels
         self._prepare(plan)
-        if method.relabel:
+        if method is METHODS["cross-carve"]:
             targets = (chances or self.evidence(plan).chances()).after
+        elif method.relabel:
+            targets = method.relabel(self.evidence(plan))
         elif method.needs_truth:
             targets = hard_targets(given)
         elif method.needs_teacher:

@@ -22,8 +22,9 @@ from carving.files import file_digest, short_digest
 from carving.folders import RUN
 from carving.formats.caffe_pb2 import TRAIN
 from carving.labels import Labels
-from carving.methods import METHODS, SOFTMAX, Evidence
+from carving.methods import SOFTMAX, Evidence, Method
 from carving.methods.algorithm1 import GAMMA
+from carving.methods.own import find_method, is_file_name
 from carving.methods.targets import UNLABELLED, class_indices
 from carving.models.names import read_descriptions
 from carving.nets.folder import NetFolder, shipped_nets
@@ -65,6 +66,7 @@ class Settings:
     truth: str | None  # the SHA-256 of the labels, if they are not the data folder's
     describe: dict[str, str] = field(default_factory=dict)
     teacher: str | None = None  # its net
+    method_file: str | None = None  # the SHA-256 of a method's own file
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,7 @@ class Plan:
             data = data.limited_to(trained.attributes)  # a net cannot gain an output
         self.data, self.out, self.options = data, out, options
         check_solver(self.net)
-        self.method = METHODS[checked_method(options, self.net)]
+        self.method = checked_method(options, self.net)
         self._check_image_size()
         self.train, self.val = data.split("train"), data.split("val")
         truth = data.truth(options.truth).yes if options.truth else None
@@ -221,11 +223,12 @@ def settle(
 ) -> Settings:
     max_iter = net.solver.max_iter if options.epochs is None and net.solver.max_iter > 0 else None
     solver_epochs = math.ceil(max_iter / iterations_per_epoch) if max_iter else None
-    method = checked_method(options, net)
+    method = _method_name(options, net)
     own_start = net.defaults.cross_carve_start if method == "cross-carve" else None
     return Settings(
         net=net.name,
-        method=method,
+        method=Path(method).name,
+        method_file=file_digest(Path(method)) if is_file_name(method) else None,
         epochs=options.epochs or solver_epochs or net.defaults.epochs,
         max_iter=max_iter,
         carve_start=options.carve_start or own_start or net.defaults.carve_start,
@@ -239,19 +242,23 @@ def settle(
     )
 
 
-def checked_method(options: TrainOptions, net: NetFolder) -> str:
-    """The method's name, once the options are known to make sense with it."""
-    name = options.method or ("taught" if options.teacher else net.defaults.method)
-    if name not in METHODS:
-        raise CarveError(f"--method {name} is unknown. Choose one of: {', '.join(METHODS)}.")
-    if METHODS[name].needs_truth and not options.truth:
+def _method_name(options: TrainOptions, net: NetFolder) -> str:
+    name = str(options.method or ("taught" if options.teacher else net.defaults.method))
+    return name if is_file_name(name) else name.lower()
+
+
+def checked_method(options: TrainOptions, net: NetFolder) -> Method:
+    """Once the options are known to make sense with it."""
+    name = _method_name(options, net)
+    method = find_method(name)
+    if method.needs_truth and not options.truth:
         raise CarveError(f"{name} trains on every label. Name a table that has them all with --truth.")
-    if options.truth and not METHODS[name].needs_truth:
+    if options.truth and not method.needs_truth:
         raise CarveError(f"{name} is weakly supervised, so it never reads --truth. Leave that out.")
-    if METHODS[name].needs_teacher != bool(options.teacher):
+    if method.needs_teacher != bool(options.teacher):
         raise CarveError("--method taught and --teacher RUN go together. Name both, or neither.")
     _check_ranges(options)
-    return name
+    return method
 
 
 def _check_ranges(options: TrainOptions) -> None:

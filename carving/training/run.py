@@ -7,7 +7,7 @@ behind is overwritten or pruned.
 import logging
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -30,7 +30,6 @@ from carving.formats.caffe_pb2 import Phase
 from carving.formats.prototxt import read_net
 from carving.formats.snapshots import Snapshot
 from carving.formats.weights import match_weights
-from carving.methods import METHODS, SOFTMAX
 from carving.methods.teacher import View
 from carving.models.feature_head import FeatureTagger, Standardiser
 from carving.models.named_head import NamedHead, NamedTagger
@@ -78,6 +77,11 @@ class StageRecord(PlannedStage):
     engine: str
     answers: int = 0  # how many of the data folder's it had seen
     answered: str = ""  # a digest of the labels that those gave, if they changed any
+
+
+def best_of(stages: Sequence[StageRecord]) -> StageRecord:
+    """On val. A stage of the warm-up counts only if there is no other."""
+    return min(reversed(stages), key=lambda stage: (not stage.round, stage.val_rank))
 
 
 @dataclass(frozen=True)
@@ -175,21 +179,24 @@ class RunFolder:
     def _best_of(self, stages: list[StageRecord]) -> StageRecord | None:
         kept = [stage for stage in stages if self.snapshot(stage).weights.name in self.record.checksums]
         kept = [stage for stage in kept if stage.answered == kept[-1].answered]
-        candidates = [stage for stage in kept if stage.round] or kept
-        if self.record.kind == "named-head":  # each fit replaces the last
-            return next(reversed(kept), None)
-        return min(reversed(candidates), key=lambda stage: stage.val_rank, default=None)
+        if not kept:
+            return None
+        return kept[-1] if self.record.kind == "named-head" else best_of(kept)  # each fit replaces the last
 
-    def commit_stage(self) -> None:
-        """Makes the last stage count, once its snapshot is on the disk.
+    def commit_stage(self, written: Sequence[StageRecord] = ()) -> None:
+        """Makes the stages so far count, once the last one's snapshot is on the disk, with any others
+        `written`.
 
         Keeps the last two snapshots, and the weights that are best with the last one and without it, so
-        that training can step back a stage. Files of other names are the user's.
+        that training can step back. Files of other names are the user's.
         """
         stages, checksums = self.record.stages, self.record.checksums
-        checksums.update({path.name: file_checksum(path) for path in self.snapshot(stages[-1]).files})
-        keep = {path for stage in stages[-2:] for path in self.snapshot(stage).files}
-        keep |= {self.snapshot(best).weights for best in map(self._best_of, (stages, stages[:-1])) if best}
+        earlier = [stage for stage in stages[:-1] if self.snapshot(stage).files[-1].name in checksums][-1:]
+        for stage in written or stages[-1:]:
+            checksums.update({path.name: file_checksum(path) for path in self.snapshot(stage).files})
+        keep = {path for stage in (*earlier, stages[-1]) for path in self.snapshot(stage).files}
+        before = stages[: stages.index(earlier[0]) + 1] if earlier else []
+        keep |= {self.snapshot(best).weights for best in map(self._best_of, (stages, before)) if best}
         for name in checksums.keys() - {path.name for path in keep}:
             del checksums[name]
         self.save()
@@ -227,7 +234,7 @@ class RunFolder:
     def named_tagger(self, backbone: NamedBackbone) -> NamedTagger:
         copy, _folder = self._best_weights()
         record, thresholds = self.record, self._thresholds(self.best_stage())
-        is_softmax = METHODS[record.settings.method].loss is SOFTMAX
+        is_softmax = record.settings.method == "softmax"
         return NamedTagger.of(
             backbone,
             NamedHead.read(copy),

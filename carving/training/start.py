@@ -244,7 +244,12 @@ def _without_damage(run: RunFolder) -> RunRecord:
         if path.name in checksums and not run.is_whole(path):
             log.warning("%s is missing or damaged, so the run goes on without it.", path)
             del checksums[path.name]
-    for stages in (run.record.stages, run.record.stages[:-1]):
+    written = [
+        n
+        for n, stage in enumerate(run.record.stages[:-1], 1)
+        if run.snapshot(stage).state.name in run.record.checksums
+    ]
+    for stages in (run.record.stages, run.record.stages[: max(written, default=0)]):
         if not stages or all(path.name in checksums for path in run.snapshot(stages[-1]).files):
             return replace(run.record, stages=stages, checksums=checksums)
     raise CarveError(

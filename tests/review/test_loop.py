@@ -105,7 +105,7 @@ def test_a_kill_while_learning_keeps_the_earlier_tagger(own_landscapes, monkeypa
     before = api.evaluate(own_landscapes.run)
     answers = [(one, True) for one in api.review_questions(own_landscapes.run, top=50)]
     with monkeypatch.context() as patch:
-        patch.setattr(RunFolder, "commit_stage", lambda _: 1 / 0)
+        patch.setattr(RunFolder, "commit_stage", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             api.review_answers(own_landscapes.run, answers)
     assert api.evaluate(own_landscapes.run).map == before.map

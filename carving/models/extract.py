@@ -1,0 +1,69 @@
+"""A model's blobs for some images, as one HDF5 file."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from carving.arrays import Floats, Pixels
+from carving.data.images import UnreadableImageError
+from carving.errors import CarveError, some_of
+from carving.models.tagger import CaffeTagger, Tagger
+from carving.outputs import Output
+from carving.progress import Progress
+
+PATHS = "image_paths"
+CHUNK = 256  # images to a pass, for a model that is no Caffe net
+
+
+def extract(
+    tagger: Tagger, paths: Sequence[Path], names: Sequence[str], out: Output
+) -> tuple[int, list[UnreadableImageError]]:
+    """Each blob is a data set (images, ...) under its name. Returns the number of images, and those left
+    out."""
+    offered = (
+        list(tagger.engine.blob_shapes(tagger.model.net))
+        if isinstance(tagger, CaffeTagger)
+        else ["features", "scores"]
+    )
+    names = list(dict.fromkeys(names))
+    if unknown := [name for name in names if name not in offered]:
+        raise CarveError(
+            f"The model has no blob {unknown[0]!r}. Choose from: {some_of(reversed(offered), 40)}."
+        )
+    if not names or any(other.startswith(f"{name}/") or other == PATHS for name in names for other in names):
+        raise CarveError("Name one or more blobs with --blob. Two such as `a` and `a/b` need a file each.")
+    read: list[Path] = []
+    errors: list[UnreadableImageError] = []
+    with (
+        out.replacing() as path,
+        path.open("w+b") as stream,
+        h5py.File(stream, "w") as file,
+        Progress("Extracting", len(paths)) as bar,
+    ):
+        for batch in _batches(tagger, tagger.readable(paths, read, errors), names):
+            for name, values in batch.items():
+                if name not in file:
+                    shape = values.shape[1:]
+                    rows = max(1, 2**18 // values[0].size)
+                    file.create_dataset(
+                        name, (0, *shape), np.float32, maxshape=(None, *shape), chunks=(rows, *shape)
+                    )
+                file[name].resize(len(file[name]) + len(values), axis=0)
+                file[name][-len(values) :] = values
+            bar.update(len(values))
+        file.create_dataset(PATHS, data=[bytes(one.absolute()) for one in read], dtype=h5py.string_dtype())
+    return len(read), errors
+
+
+def _batches(tagger: Tagger, images: Iterator[Pixels], names: Sequence[str]) -> Iterator[dict[str, Floats]]:
+    if isinstance(tagger, CaffeTagger):
+        yield from tagger.engine.blobs(tagger.model, images, names)
+        return
+    while chunk := list(islice(images, CHUNK)):
+        yield {
+            name: (tagger.features if name == "features" else tagger.scores)(chunk, len(chunk))
+            for name in names
+        }
