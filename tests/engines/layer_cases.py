@@ -42,7 +42,7 @@ def window(rng, per_axis):
     sizes = {
         "kernel_size": kernel,
         "stride": rng.integers(1, kernel + 1),
-        "pad": rng.integers(0, kernel // 2 + 1),
+        "pad": rng.integers(0, kernel),
     }
     spelling = pick(
         rng, "{name}: {h}", "{short}_h: {h} {short}_w: {w}", *["{name}: {h} {name}: {w}"] * per_axis
@@ -75,6 +75,10 @@ def dense_convolution(rng):
 def convolution(rng):
     if rng.random() < 0.25:
         return dense_convolution(rng)
+    return small_convolution(rng)
+
+
+def small_convolution(rng):
     group = pick(rng, 1, 2, 3)
     dilation = pick(rng, "", "dilation: 2", "dilation: 1 dilation: 2")
     options = f"group: {group} bias_term: {pick(rng, 'true', 'false')} {dilation} {window(rng, True)}"
@@ -197,21 +201,105 @@ def accuracy(rng):
     return Case(text, [with_ties(rng, x), labels], tops=pick(rng, 1, 2), differentiable=0)
 
 
+def bias(rng):
+    x = image(rng)
+    if rng.random() < 0.3:
+        axis, end = pick(rng, (0, 2), (1, 2), (1, 4), (2, 2))
+        return Case(f"bias_param {{ axis: {axis} }}", [x, values(rng, *x.shape[axis:end])])
+    axes = pick(rng, "", "axis: 0", "axis: -2 num_axes: 2", "num_axes: -1", "num_axes: 0")
+    return Case(f"bias_param {{ {axes} filler {{ value: 3 }} }}", [x])
+
+
+def of_positives(*texts):
+    return lambda rng: Case(pick(rng, "", *texts), [np.abs(blob(rng)) + np.float32(0.1)])
+
+
+def power(rng):
+    if rng.random() < 0.5:
+        return of_positives("power_param { power: 0.5 }", "power_param { power: -1.5 scale: 2 shift: 1 }")(
+            rng
+        )
+    texts = ["power: 2 shift: -1", "scale: -3 shift: 2", "power: 0", "power: 2 scale: 0 shift: 3"]
+    return activation(*(f"power_param {{ {text} }}" for text in texts))(rng)
+
+
+def crop(rng):
+    options = pick(rng, "", "offset: 2", "offset: 1 offset: 2", "axis: -1 offset: 1", "axis: 1 offset: 1")
+    like = values(rng, *rng.integers(1, 5, 4))
+    return Case(f"crop_param {{ {options} }}", [values(rng, 2, 5, 6, 7), like], differentiable=1)
+
+
+def mvn(rng):
+    options = pick(rng, "", "normalize_variance: false", "across_channels: true", "eps: 0.5")
+    x = 2 * pick(rng, image(rng), values(rng, 2, 3, 4)) + 1
+    if "eps" in options:
+        x[0, 0] = 0  # as after a ReLU that never fires
+    return Case(f"mvn_param {{ {options} }}", [x])
+
+
+def reduction(rng):
+    operation, axis = pick(rng, "SUM", "ASUM", "SUMSQ", "MEAN"), pick(rng, "", "axis: 1", "axis: -1")
+    text = f"reduction_param {{ operation: {operation} {axis} {pick(rng, '', 'coeff: -0.5')} }}"
+    return Case(text, [with_ties(rng, blob(rng) + 1)])
+
+
+def arg_max(rng):
+    options = f"{pick(rng, '', '', 'axis: 1', 'axis: -1')} {pick(rng, '', 'out_max_val: true')}"
+    text = f"argmax_param {{ {options} top_k: {pick(rng, 1, 2)} }}"
+    return Case(text, [with_ties(rng, blob(rng))], differentiable=0)
+
+
+def spp(rng):
+    options = f"pyramid_height: {pick(rng, 1, 2, 3)} pool: {pick(rng, 'MAX', 'AVE')} engine: CAFFE"
+    return Case(f"spp_param {{ {options} }}", [with_ties(rng, image(rng, smallest=7))])
+
+
+def euclidean_loss(rng):
+    x = blob(rng)
+    other = values(rng, *pick(rng, x.shape, (len(x), x[0].size)))
+    return Case(pick(rng, "", "loss_weight: 0.3"), [x, other])
+
+
+def hinge_loss(rng):
+    x = with_ties(rng, blob(rng))
+    labels = rng.integers(x[0].size, size=len(x)).astype(np.float32)
+    return Case(pick(rng, "", "hinge_loss_param { norm: L2 }"), [x, labels], differentiable=1)
+
+
+def threshold(rng):
+    text = pick(rng, "", "threshold_param { threshold: 1 }")
+    return Case(text, [with_ties(rng, blob(rng))], differentiable=0)
+
+
 CASES = {
+    "AbsVal": activation(),
     "Accuracy": accuracy,
+    "ArgMax": arg_max,
+    "BNLL": lambda rng: Case("", [pick(rng, 1, 60) * blob(rng)]),
     "BatchNorm": batch_norm,
+    "Bias": bias,
     "Concat": concat,
     "Convolution": convolution,
+    "Crop": crop,
+    "Deconvolution": small_convolution,
     "Dropout": lambda rng: Case("dropout_param { dropout_ratio: 0.3 }", [blob(rng)], phase="TEST"),
     "ELU": activation("elu_param { alpha: 0.3 }"),
     "Eltwise": eltwise,
+    "EuclideanLoss": euclidean_loss,
+    "Exp": activation("exp_param { base: 2 scale: 0.5 shift: -1 }", "exp_param { scale: -1 shift: 1 }"),
     "Flatten": activation("flatten_param { axis: 0 end_axis: 1 }", "flatten_param { axis: -1 }"),
+    "HingeLoss": hinge_loss,
     "InnerProduct": inner_product,
     "LRN": lrn,
+    "Log": of_positives("log_param { base: 10 scale: 0.5 shift: 2 }", "log_param { scale: 3 }"),
+    "MVN": mvn,
     "PReLU": activation("prelu_param { channel_shared: true filler { value: 1 } }"),
     "Pooling": pooling,
+    "Power": power,
     "ReLU": activation("relu_param { negative_slope: 0.1 engine: CAFFE }"),
+    "Reduction": reduction,
     "Reshape": reshape,
+    "SPP": spp,
     "Scale": scale,
     "Sigmoid": activation("sigmoid_param { engine: CAFFE }"),
     "SigmoidCrossEntropyLoss": sigmoid_loss,
@@ -220,4 +308,8 @@ CASES = {
     "SoftmaxWithLoss": softmax_loss,
     "Split": lambda rng: Case("", [blob(rng)], tops=pick(rng, 1, 2, 3)),
     "TanH": activation("tanh_param { engine: CAFFE }"),
+    "Threshold": threshold,
+    "Tile": lambda rng: Case(
+        f"tile_param {{ {pick(rng, '', 'axis: 0', 'axis: -1')} tiles: {pick(rng, 1, 3)} }}", [blob(rng)]
+    ),
 }

@@ -19,7 +19,8 @@ from carving.formats.prototxt import write_prototxt
 from tests.engines.layer_cases import CASES
 from tests.support import assert_close, pycaffe
 
-COMPUTING = sorted(name for name, layer in REGISTRY.items() if not issubclass(layer, Source))
+# Silence has no top to compare. It is in a net that both engines train.
+COMPUTING = sorted({name for name, layer in REGISTRY.items() if not issubclass(layer, Source)} - {"Silence"})
 SEEDS = range(40)
 
 REFERENCE = """
@@ -211,10 +212,28 @@ result = [np.quantile(net.params["it"][0].data, {quantiles.tolist()}).tolist() f
         assert_close(np.quantile(net.weights["it"][0], quantiles), expected, tolerance=0.025, what=filler)
 
 
+def test_the_bilinear_filler_is_caffes(tmp_path):
+    text = (
+        'convolution_param {{ num_output: 2 group: 2 kernel_size: {} weight_filler {{ type: "bilinear" }} }}'
+    )
+    specs = [one_layer("Deconvolution", text.format(size), [(1, 2, 3, 3)]) for size in range(1, 9)]
+    for index, spec in enumerate(specs):
+        write_prototxt(tmp_path / str(index), spec)
+    script = 'result = [caffe.Net(str(i), caffe.TEST).params["it"][0].data.tolist() for i in range(8)]'
+    for spec, expected in zip(specs, pycaffe(script, tmp_path), strict=True):
+        net = build(spec)
+        net.load({})
+        assert_close(net.weights["it"][0], expected)
+
+
 @pytest.mark.parametrize(
     ("kind", "text", "message"),
     [
-        ("Deconvolution", "", "the type 'Deconvolution'"),
+        ("LSTM", "", "the type 'LSTM'"),
+        ("ArgMax", "argmax_param { axis: 1 top_k: 4 }", "top_k must be from 1 to 3"),
+        ("Log", "log_param { base: 0 }", "base must be above zero"),
+        ("SPP", "spp_param { pyramid_height: 4 }", "kernel larger than its pad"),
+        ("Tile", "", "tiles must be above zero"),
         ("Python", 'python_param { module: "os" }', "the type 'Python'"),
         ("Convolution", "convolution_param { axis: 2 }", "the field convolution_param.axis"),
         ("Convolution", "convolution_param { num_output: 2 kernel_size: 1 group: 2 }", "group 2 must divide"),
@@ -223,11 +242,12 @@ result = [np.quantile(net.params["it"][0].data, {quantiles.tolist()}).tolist() f
         ("ReLU", "param { lr_mult: 1 }", "1 `param` entries for 0 blobs"),
         ("ReLU", 'bottom: "other"', "reads the blob 'other'"),
         ("Pooling", "pooling_param { pool: STOCHASTIC kernel_size: 2 }", "STOCHASTIC"),
-        ("Pooling", "pooling_param { kernel_size: 3 pad: 2 }", "more than half"),
+        ("Pooling", "pooling_param { kernel_size: 3 pad: 3 }", "kernel larger than its pad"),
         ("Pooling", "pooling_param { kernel_size: 1 stride: 2 }", "outside the image"),
         ("Pooling", 'pooling_param { kernel_size: 2 } top: "mask"', "2 tops"),
         ("BatchNorm", "param { lr_mult: 1 }", "lr_mult: 0"),
-        ("PReLU", 'prelu_param { filler { type: "bilinear" } }', "filler of the type 'bilinear'"),
+        ("PReLU", 'prelu_param { filler { type: "bilinear" } }', "needs square filters"),
+        ("PReLU", 'prelu_param { filler { type: "other" } }', "filler of the type 'other'"),
     ],
 )
 def test_what_is_not_implemented_is_named(kind, text, message):

@@ -1,6 +1,7 @@
 """Whole training steps on both engines, from the same weights and the same stores."""
 
 import shutil
+from itertools import product
 
 import numpy as np
 import pytest
@@ -13,13 +14,20 @@ from carving.training.run import RunFolder
 from tests.support import WITHOUT_CHANCE, assert_close, caffe_tool, edited_net, read_weights
 
 SOLVER = 'lr_policy: "multistep"\ngamma: 0.1\nmomentum: 0.9'
-STEPS = 'lr_policy: "multistep" gamma: 0.3 stepvalue: 7 stepvalue: 7 stepvalue: 15 momentum: 0.9'
+RATES = 'lr_policy: "multistep" gamma: 0.3 stepvalue: 7 stepvalue: 7 stepvalue: 15'
+STEPS = f"{RATES} momentum: 0.9"
+ADAPTIVE = {
+    "AdaGrad": f'{RATES} type: "AdaGrad" delta: 1e-3',
+    "RMSProp": f'{RATES} type: "RMSProp" rms_decay: 0.9 delta: 1e-2',
+    "AdaDelta": f'{STEPS} type: "AdaDelta" delta: 1e-2',
+}
 SOLVERS = [
     STEPS,
     f'{STEPS} type: "Nesterov"',
     f'{STEPS} type: "Adam" momentum2: 0.99 delta: 1e-4',
     f"{STEPS} iter_size: 2 clip_gradients: 2",
     f'{STEPS} iter_size: 3 solver_type: ADAM clip_gradients: 2 regularization_type: "L1"',
+    *ADAPTIVE.values(),
     'lr_policy: "fixed"',
     'lr_policy: "step" gamma: 0.5 stepsize: 6 momentum: 0.5',
     'lr_policy: "exp" gamma: 0.9 momentum: 0.5',
@@ -54,6 +62,10 @@ layer { name: "side" type: "InnerProduct" bottom: "norm" top: "side" propagate_d
 layer { name: "side_cost" type: "SigmoidCrossEntropyLoss" bottom: "side" bottom: "wanted" top: "side_cost"
         loss_weight: 0.3 }
 layer { name: "accuracy" type: "Accuracy" bottom: "side" bottom: "wanted" top: "accuracy" }
+layer { name: "halves" type: "Slice" bottom: "norm" top: "used" top: "unused" slice_param { slice_point: 2 } }
+layer { name: "quiet" type: "Silence" bottom: "unused" }
+layer { name: "size" type: "Reduction" bottom: "used" top: "size" loss_weight: 0.001
+        reduction_param { operation: SUMSQ } }
 """,
     ),
     ('name: "parts" type: "Convolution"', 'name: "parts" type: "Convolution" param { } param { lr_mult: 0 }'),
@@ -128,10 +140,11 @@ def test_algorithm_1_gets_the_same_responses(carved, data, caffe, torch_engine):
     assert_close(ours, reference)
 
 
-@pytest.mark.parametrize("kind", ["SGD", "Adam"])
-@pytest.mark.parametrize("order", ["ct", "tc", "tct"])
+@pytest.mark.parametrize(
+    ("order", "kind"), [*product(["ct", "tc", "tct"], ["SGD", "Adam"]), *product(["tct"], ADAPTIVE)]
+)
 def test_a_run_moves_between_the_engines(train_tiny, caffe, torch_engine, carved, tmp_path, order, kind):
-    solver = f'{STEPS} type: "{kind}" delta: 1e-4'
+    solver = ADAPTIVE.get(kind, f'{STEPS} type: "{kind}" delta: 1e-4')
     net = edited_net(tmp_path / "net", [*WITHOUT_CHANCE, *SMOOTH], [(SOLVER, solver)])
     start = last(train_tiny(tmp_path / "start", net, method="sigmoid", epochs=1)).weights
     options = {"weights": start, "method": "sigmoid", "carve_every": 1}
@@ -170,9 +183,12 @@ def test_a_replaced_snapshot_is_not_served_from_memory(
 
 @pytest.mark.parametrize(
     ("line", "message"),
-    [('type: "AdaDelta"', "the type 'AdaDelta'"), ("rms_decay: 0.5", "the field rms_decay")],
+    [
+        ('type: "LBFGS"', "the type 'LBFGS', which the torch engine does not implement"),
+        ('type: "AdaGrad"', "takes no momentum"),
+    ],
 )
-def test_a_solver_that_is_not_implemented_is_named(train_tiny, torch_engine, tmp_path, line, message):
+def test_a_solver_that_cannot_run_is_named(train_tiny, torch_engine, tmp_path, line, message):
     net = edited_net(tmp_path / "net", solver=[("gamma", f"{line} gamma")])
-    with pytest.raises(CarveError, match=f"{message}, which the torch engine does not implement"):
+    with pytest.raises(CarveError, match=message):
         train_tiny(tmp_path / "run", net, engine=torch_engine)

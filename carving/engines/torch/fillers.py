@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from carving.engines.base import EngineError
 from carving.engines.torch.fields import unimplemented
 from carving.engines.torch.layers.base import BlobSpec
 from carving.formats.caffe_pb2 import FillerParameter
@@ -32,7 +33,19 @@ def fill(spec: BlobSpec, generator: torch.Generator, owner: str) -> Tensor:
         case "positive_unitball":
             rows = blob.uniform_(generator=generator).view(len(blob), -1)
             return (rows / rows.sum(1, keepdim=True)).view(blob.shape)
+        case "bilinear":
+            if blob.dim() != 4 or blob.shape[2] != blob.shape[3]:
+                raise EngineError(f"{owner} has a bilinear filler, which needs square filters.")
+            return blob.copy_(_bilinear(blob.shape[3]))
     raise unimplemented(owner, f"a filler of the type {filler.type!r}")
+
+
+def _bilinear(size: int) -> Tensor:
+    """(size, size): with it, a Deconvolution of stride `factor` interpolates."""
+    factor = math.ceil(size / 2)
+    centre = (2 * factor - 1 - factor % 2) / (2 * factor)
+    tent = 1 - (torch.arange(size) / factor - centre).abs()
+    return tent.outer(tent)
 
 
 def _fan(blob: Tensor, filler: FillerParameter) -> float:

@@ -51,7 +51,7 @@ class Net:
                 raise EngineError(f"{layer.owner} gives the blob {twice[0]!r}, as an earlier layer does.")
             try:
                 blobs.update(zip(tops, self._trace(layer, [blobs[name] for name in bottoms]), strict=False))
-            except (ValueError, RuntimeError, IndexError, TypeError) as error:
+            except (ValueError, RuntimeError, IndexError, TypeError, ZeroDivisionError) as error:
                 raise EngineError(
                     f"{layer.owner} cannot be built: {str(error).splitlines()[0].rstrip('.')}."
                 ) from None

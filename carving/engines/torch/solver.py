@@ -6,6 +6,10 @@
     Nesterov  v <- mu v + r g                                  w <- w - (mu v + r g)
     Adam      m <- mu m + (1 - mu) g,  v <- mu2 v + (1 - mu2) g^2
               w <- w - r * sqrt(1 - mu2^t) / (1 - mu^t) * m / (sqrt(v) + delta)
+    AdaGrad   v <- v + g^2                                     w <- w - r g / (sqrt(v) + delta)
+    RMSProp   v <- rms_decay v + (1 - rms_decay) g^2           w <- w - r g / (sqrt(v) + delta)
+    AdaDelta  v <- mu v + (1 - mu) g^2,  d = g sqrt((u + delta) / (v + delta)),  u <- mu u + (1 - mu) d^2
+              w <- w - r d
 
 The rate sits inside v, and Adam's delta outside the correction, so torch.optim would differ.
 """
@@ -23,10 +27,10 @@ from carving.engines.torch.net import BrokenLayerError, Net
 from carving.engines.torch.rates import learning_rate
 from carving.formats.caffe_pb2 import SolverParameter
 
-HISTORIES = {"SGD": 1, "Nesterov": 1, "Adam": 2}
+HISTORIES = {"SGD": 1, "Nesterov": 1, "AdaGrad": 1, "RMSProp": 1, "AdaDelta": 2, "Adam": 2}
 FIELDS = (
     "type base_lr lr_policy gamma power stepsize stepvalue max_iter iter_size momentum momentum2 delta "
-    "weight_decay regularization_type clip_gradients net random_seed snapshot_prefix"
+    "rms_decay weight_decay regularization_type clip_gradients net random_seed snapshot_prefix"
 )
 
 
@@ -36,7 +40,7 @@ class SolverMemory:
 
     iteration: int = 0
     current_step: int = 0
-    history: Sequence[Tensor] = ()  # one per parameter, frozen ones too; for Adam all m, then all v
+    history: Sequence[Tensor] = ()  # one per parameter, frozen ones too; then Adam's v or AdaDelta's u
 
 
 class Solver:
@@ -46,6 +50,10 @@ class Solver:
             raise unimplemented("The solver", f"the type {spec.type!r}")
         if spec.regularization_type not in ("L1", "L2"):
             raise unimplemented("The solver", f"the regularization_type {spec.regularization_type!r}")
+        if spec.type in ("AdaGrad", "RMSProp") and spec.momentum:
+            raise EngineError(f"The {spec.type} solver takes no momentum. Delete that field.")
+        if spec.type == "RMSProp" and not 0 <= spec.rms_decay < 1:
+            raise EngineError("The solver's rms_decay must be at least 0 and below 1.")
         self.spec, self.net = spec, net
         self.iteration, self.current_step = memory.iteration, memory.current_step
         values = [parameter.value for parameter in net.parameters] * HISTORIES[spec.type]
@@ -97,21 +105,36 @@ class Solver:
             for gradient in gradients:
                 gradient *= factor
         for index, w, g in zip(self._learning, self._values, gradients, strict=True):
-            param, v = self.net.parameters[index].spec, self.history[index]
+            param = self.net.parameters[index].spec
             r, decay = rate * param.lr_mult, spec.weight_decay * param.decay_mult
             if spec.iter_size > 1:
                 g /= spec.iter_size
             if decay:
                 g.add_(w if spec.regularization_type == "L2" else w.sign(), alpha=decay)
-            if spec.type == "Adam":
-                m, v, t = v, self.history[index + len(self.net.parameters)], self.iteration + 1
-                m.lerp_(g, 1 - spec.momentum)
-                v.lerp_(g.square_(), 1 - spec.momentum2)
-                correction = math.sqrt(1 - spec.momentum2**t) / (1 - spec.momentum**t)
-                w.addcdiv_(m, torch.sqrt(v, out=g).add_(spec.delta), value=-r * correction)
-            elif spec.type == "Nesterov":
-                v.mul_(spec.momentum).add_(g, alpha=r)
-                w.sub_(v, alpha=spec.momentum).sub_(g, alpha=r)
-            else:
-                w.sub_(v.mul_(spec.momentum).add_(g, alpha=r))
+            self._descend(w, g, r, self.history[index :: len(self.net.parameters)])
             w.grad = None
+
+    def _descend(self, w: Tensor, g: Tensor, r: float, history: list[Tensor]) -> None:
+        """The formulas above, in place. g is used up."""
+        spec, mu = self.spec, self.spec.momentum
+        match spec.type, history:
+            case "SGD", [v]:
+                w.sub_(v.mul_(mu).add_(g, alpha=r))
+            case "Nesterov", [v]:
+                v.mul_(mu).add_(g, alpha=r)
+                w.sub_(v, alpha=mu).sub_(g, alpha=r)
+            case "Adam", [m, v]:
+                t = self.iteration + 1
+                m.lerp_(g, 1 - mu)
+                v.lerp_(g.square_(), 1 - spec.momentum2)
+                correction = math.sqrt(1 - spec.momentum2**t) / (1 - mu**t)
+                w.addcdiv_(m, torch.sqrt(v, out=g).add_(spec.delta), value=-r * correction)
+            case "AdaGrad", [v]:
+                w.addcdiv_(g, v.addcmul_(g, g).sqrt().add_(spec.delta), value=-r)
+            case "RMSProp", [v]:
+                w.addcdiv_(g, v.lerp_(g.square(), 1 - spec.rms_decay).sqrt().add_(spec.delta), value=-r)
+            case "AdaDelta", [v, u]:
+                v.lerp_(g.square(), 1 - mu)
+                d = g.mul_((u + spec.delta).div_(v + spec.delta).sqrt_())
+                w.sub_(d, alpha=r)
+                u.lerp_(d.square_(), 1 - mu)

@@ -5,6 +5,7 @@ H' = (H + 2 pad - dilation (kh - 1) - 1) // stride + 1
 """
 
 from functools import partial
+from typing import ClassVar
 
 from torch import Size, Tensor
 from torch.nn import functional
@@ -18,6 +19,7 @@ class Convolution(Layer):
         "convolution_param": "num_output bias_term group dilation weight_filler bias_filler engine "
         "kernel_size kernel_h kernel_w stride stride_h stride_w pad pad_h pad_w"
     }
+    transposed: ClassVar[bool] = False
 
     def set_up(self, *bottoms: Size) -> list[BlobSpec]:
         p = self.spec.convolution_param
@@ -31,18 +33,28 @@ class Convolution(Layer):
         if channels % p.group or p.num_output % p.group:
             raise ValueError(f"group {p.group} must divide its {channels} inputs and {p.num_output} outputs")
         self._pad = height_and_width(p, "pad", p.pad, 0)
-        self._is_dense = {*stride, *p.dilation} == {1}
+        self._is_dense = {*stride, *p.dilation} == {1} and not self.transposed
         self._convolve = partial(
-            functional.conv2d,
+            functional.conv_transpose2d if self.transposed else functional.conv2d,
             stride=stride,
             padding=self._pad,
             dilation=tuple(p.dilation) or 1,
             groups=p.group,
         )
-        weights = BlobSpec((p.num_output, channels // p.group, *kernel), p.weight_filler)
+        whole, grouped = (channels, p.num_output) if self.transposed else (p.num_output, channels)
+        weights = BlobSpec((whole, grouped // p.group, *kernel), p.weight_filler)
         return [weights, BlobSpec([p.num_output], p.bias_filler)] if p.bias_term else [weights]
 
     def forward(self, *bottoms: Tensor) -> list[Tensor]:
         if self._is_dense and winograd.pays(bottoms[0], self.blobs[0], self._pad):
             return [winograd.convolve(x, *self.blobs, pad=self._pad) for x in bottoms]
         return [product(self._convolve, x, *self.blobs) for x in bottoms]
+
+
+class Deconvolution(Convolution):
+    """Convolution's transpose, with weights (C, O / group, kh, kw).
+
+    H' = stride (H - 1) + dilation (kh - 1) + 1 - 2 pad
+    """
+
+    transposed = True

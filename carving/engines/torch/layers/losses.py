@@ -1,4 +1,4 @@
-"""The losses. Each sums over its entries in float32, leaves out ignore_label, and divides by:
+"""The losses, summed in float32. The two cross entropies leave out ignore_label, and divide by:
 
 FULL: all entries    VALID: those not ignored    BATCH_SIZE: the outer size    NONE: 1
 """
@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from carving.engines.torch.layers.base import Layer, canonical_axis
-from carving.formats.caffe_pb2 import AccuracyParameter, LossParameter
+from carving.formats.caffe_pb2 import AccuracyParameter, HingeLossParameter, LossParameter
 
 LOSS_FIELDS = "ignore_label normalization normalize"
 SMALLEST_LOG = math.log(torch.finfo(torch.float32).tiny)
@@ -59,6 +59,34 @@ class SoftmaxWithLoss(Layer):
         # Caffe caps the loss where the probability underflows, but not its gradient.
         entries = (log_p - log_p.clamp(min=SMALLEST_LOG)).detach() - log_p
         return _normalised(entries, valid, len(logits), p, LossParameter.VALID)
+
+
+class EuclideanLoss(Layer):
+    """The sum of (a - b)^2 / 2 N, for two bottoms (N, ...) of the same count."""
+
+    is_loss = True
+
+    def forward(self, a: Tensor, b: Tensor) -> Tensor:
+        return (a.float() - b.float().reshape(a.shape)).square().sum() / (2 * len(a))
+
+
+class HingeLoss(Layer):
+    """The sum of max(0, 1 - t x) / N, or of its square for L2, where t is 1 at the label and -1 elsewhere.
+
+    scores (N, ...), labels (N)
+    """
+
+    fields = {"hinge_loss_param": "norm"}
+    is_loss = True
+
+    def forward(self, scores: Tensor, labels: Tensor) -> Tensor:
+        scores = scores.float().reshape(len(scores), -1)
+        is_label = torch.arange(scores.shape[1], device=scores.device) == labels.long().reshape(
+            len(scores), 1
+        )
+        margins = (1 + torch.where(is_label, -scores, scores)).relu()
+        squared = self.spec.hinge_loss_param.norm == HingeLossParameter.L2
+        return (margins.square() if squared else margins).sum() / len(scores)
 
 
 def by_position(scores: Tensor, labels: Tensor, axis: int) -> tuple[Tensor, Tensor]:

@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 from torch import Size, Tensor
-from torch.nn import functional
 
 from carving.engines.torch.layers.base import BlobSpec, Layer, product
+from carving.engines.torch.layers.pooling import Window, mean_pool
 from carving.formats.caffe_pb2 import LRNParameter
 
 # Bytes handled at a time. On a CPU the temporaries then stay in cache; on a GPU they stay small.
@@ -33,7 +33,7 @@ class LRN(Layer):
         if x.is_meta:
             return x
         if p.norm_region == LRNParameter.WITHIN_CHANNEL:
-            mean_square = functional.avg_pool2d(x * x, p.local_size, 1, p.local_size // 2)
+            mean_square = mean_pool(x * x, Window([p.local_size] * 2, [1, 1], [p.local_size // 2] * 2))
             return x * (1 + p.alpha * mean_square) ** -p.beta
         pixels = x.permute(0, 2, 3, 1)  # (N, H, W, C): the order in memory
         rows, band = pixels.reshape(-1, x.shape[1]), self._band.to(x.dtype)

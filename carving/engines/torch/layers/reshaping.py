@@ -54,3 +54,38 @@ class Reshape(Layer):
         end = x.dim() if p.num_axes == -1 else start + p.num_axes
         middle = [size or x.shape[start + offset] for offset, size in enumerate(p.shape.dim)]
         return x.reshape([*x.shape[:start], *middle, *x.shape[end:]])
+
+
+class Crop(Layer):
+    """Cuts the first bottom to the second's size on each axis from `axis` on, beginning at `offset`."""
+
+    fields = {"crop_param": "axis offset"}
+
+    def forward(self, x: Tensor, like: Tensor) -> Tensor:
+        p = self.spec.crop_param
+        axes = range(canonical_axis(p.axis, x.dim()), x.dim())
+        offsets = p.offset if len(p.offset) > 1 else list(p.offset or [0]) * len(axes)
+        if like.dim() != x.dim() or len(offsets) != len(axes):
+            raise ValueError("its bottoms need as many axes, and one offset for all cropped axes or for each")
+        for axis, offset in zip(axes, offsets, strict=True):
+            x = x.narrow(axis, offset, like.shape[axis])
+        return x
+
+
+class Tile(Layer):
+    """Puts `tiles` copies side by side along `axis`."""
+
+    fields = {"tile_param": "axis tiles"}
+
+    def forward(self, x: Tensor) -> Tensor:
+        p = self.spec.tile_param
+        if p.tiles < 1:
+            raise ValueError("tiles must be above zero")
+        return torch.cat([x] * p.tiles, p.axis)
+
+
+class Silence(Layer):
+    """Takes blobs that no other layer reads, so that they are not outputs of the net."""
+
+    def forward(self, *_: Tensor) -> list[Tensor]:
+        return []
