@@ -31,9 +31,10 @@ $(VENV): pyproject.toml
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	@touch $@
 
-$(TORCH): carving/engines/cards.py tools/install_torch.py | $(VENV)
-	$(BIN)/python tools/install_torch.py $(TORCH_BUILD)
-	@touch $@
+# Looked at every time, since a card may have arrived. The script does nothing when the build fits.
+.PHONY: $(TORCH)
+$(TORCH): | $(VENV)
+	@$(BIN)/python tools/install_torch.py --stamp $@ $(TORCH_BUILD)
 
 .caffe/.installed: environment.yml
 	bash tools/install_caffe.sh .caffe

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 PACKAGES = {  # module: distribution
     "cv2": "opencv-python-headless",
     "ftfy": "ftfy",
-    "google": "protobuf",
+    "google.protobuf": "protobuf",
     "h5py": "h5py",
     "imagehash": "imagehash",
     "lmdb": "lmdb",
@@ -19,7 +19,16 @@ PACKAGES = {  # module: distribution
     "wcwidth": "wcwidth",
 }
 
-if missing := " ".join(package for module, package in PACKAGES.items() if not find_spec(module)):
+
+def is_installed(module: str) -> bool:
+    try:
+        return find_spec(module) is not None
+    except ModuleNotFoundError:  # its parent package
+        return False
+
+
+missing = " ".join(package for module, package in PACKAGES.items() if not is_installed(module))
+if missing:
     sys.exit(
         f"{sys.executable} lacks: {missing}\n"
         f"Name another with PYTHON=, or fetch them on a machine with the same Python and a network:\n"

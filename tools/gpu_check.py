@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from generated_data import generated_data
+from torch import Tensor
 
 from carving.arrays import Floats
 from carving.cli.console import run_reporting_errors
@@ -19,8 +20,12 @@ from carving.data.folder import DataFolder
 from carving.engines.torch import devices
 from carving.engines.torch.engine import TorchEngine
 from carving.engines.torch.feeding import DeviceImages
+from carving.engines.torch.layers.base import Context, Layer
+from carving.engines.torch.net import Net
 from carving.errors import CarveError
+from carving.formats.caffe_pb2 import TRAIN, BlobShape, InputParameter, LayerParameter, NetParameter
 from carving.formats.caffemodel import read_caffemodel
+from carving.formats.graph import layers_in_phase
 from carving.formats.prototxt import write_prototxt
 from carving.labels import Labels
 from carving.methods.algorithm1 import pseudo_labels
@@ -32,6 +37,7 @@ from carving.training.run import RunFolder
 EVERY_LAYER = Path(__file__).with_name("every_layer")
 SMALL_CARD_BYTES = 5.5e9  # what CUDA leaves of a 6 GB card
 # Relative errors in the L2 norm. A step can move a ReLU across zero, so training is held to less than a pass.
+LAYER_LIMIT = 1e-4
 FORWARD_LIMIT = {"float32": 1e-4, "bfloat16": 0.03}
 TRAINING_LIMIT = {"float32": 0.01, "bfloat16": 0.25}
 
@@ -48,7 +54,7 @@ class Finding:
 
 
 def error(ours: Floats, reference: Floats) -> float:
-    return float(np.linalg.norm(ours - reference) / np.linalg.norm(reference))
+    return float(np.linalg.norm(ours - reference) / (np.linalg.norm(reference) or 1))
 
 
 def without_dropout(name: str, folder: Path, solver_type: str = "SGD") -> str:
@@ -116,6 +122,56 @@ def compare(
     shutil.rmtree(begun.path)
 
 
+def run_layer(layer: Layer, bottoms: list[Tensor]) -> list[Floats]:
+    """Its tops, and then the gradients of its bottoms and parameters for one fixed, random top gradient."""
+    device, order = layer.context.generator.device, layer.context.order
+    bottoms = [
+        x.to(device).contiguous(memory_format=order) if x.dim() == 4 else x.to(device) for x in bottoms
+    ]
+    bottoms = [x.detach().requires_grad_() for x in bottoms]
+    layer.may_overwrite_bottom = False
+    leaves = [*bottoms, *(blob.requires_grad_() for blob in layer.blobs if layer.learns)]
+    tops = layer.tops(*bottoms)
+    generator = torch.Generator().manual_seed(0)
+    costs = [
+        (top * torch.randn(top.shape, generator=generator).to(device)).sum()
+        for top in tops
+        if top.requires_grad
+    ]
+    gradients = torch.autograd.grad(costs, leaves, allow_unused=True) if costs else ()
+    return [found.detach().cpu().numpy() for found in (*tops, *gradients) if found is not None]
+
+
+def check_layers(device: str, scratch: Path) -> Iterator[Finding]:
+    """Every layer by itself, on the CPU's inputs, so that no error is hidden among a whole net's."""
+    spec = NetFolder(without_dropout(str(EVERY_LAYER), scratch / "net")).wiring.net
+    computing = [layer for layer in layers_in_phase(spec, TRAIN) if layer.bottom]
+    shapes = [BlobShape(dim=[16, 3, 21, 21]), BlobShape(dim=[16])]
+    inputs = LayerParameter(type="Input", top=["data", "label"], input_param=InputParameter(shape=shapes))
+    spec = NetParameter(layer=[inputs, *computing])
+    for layer in spec.layer:
+        if layer.type == "InnerProduct":
+            layer.inner_product_param.num_output = 4
+    devices.configure(torch.device(device))
+    for name, order in (("channels first", torch.contiguous_format), ("channels last", torch.channels_last)):
+        cpu, net = (
+            Net(spec, Context(TRAIN, torch.Generator())),
+            Net(spec, Context(TRAIN, torch.Generator(device), order=order)),
+        )
+        cpu.load({})
+        net.load({})
+        data = torch.randn(*shapes[0].dim, generator=torch.Generator().manual_seed(1))
+        blobs = {"data": data, "label": torch.arange(16.0) % 4}
+        for reference, checked in zip(cpu.layers[1:], net.layers[1:], strict=True):
+            bottoms = [blobs[bottom] for bottom in reference.spec.bottom]
+            expected, found = run_layer(reference, bottoms), run_layer(checked, bottoms)
+            blobs.update(zip(reference.spec.top, map(torch.tensor, expected), strict=False))
+            if expected:
+                worst = np.max([error(*pair) for pair in zip(found, expected, strict=True)])
+                what = f"{reference.spec.type} {reference.spec.name!r}, {name}: outputs and gradients"
+                yield Finding(what, float(worst), LAYER_LIMIT)
+
+
 def check_small_nets(device: str, scratch: Path) -> Iterator[Finding]:
     data = generated_data(scratch / "small", 72, 24)
     for method, solver in (("softmax", "SGD"), ("sigmoid", "Nesterov"), ("sigmoid", "Adam")):
@@ -158,7 +214,7 @@ def main() -> None:
     logging.getLogger("carving").setLevel(logging.WARNING)
     failed = 0
     with tempfile.TemporaryDirectory() as scratch:
-        for check in (check_small_nets, check_algorithm_1, check_alexnet):
+        for check in (check_layers, check_small_nets, check_algorithm_1, check_alexnet):
             for finding in check("cuda", Path(scratch)):
                 verdict = "ok  " if finding.passed else "FAIL"
                 print(f"{verdict}  {finding.what}: {finding.value:.2g} (limit {finding.limit:g})", flush=True)

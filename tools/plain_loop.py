@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, IterableDataset
 
 from carving.data.folder import MEAN, DataFolder
+from carving.engines.torch.devices import configure_cuda
 from carving.formats.blobs import read_mean
 from carving.methods.targets import soft_targets
 
@@ -65,7 +66,7 @@ class Crops(IterableDataset[tuple[np.ndarray, np.ndarray]]):
 def measure(data: Path, device: str, bfloat16: bool, steps: int) -> tuple[float, float]:
     """Images per second in training, and in a pass that reads the conv responses."""
     on_gpu = device == "cuda"
-    torch.backends.cudnn.benchmark = True
+    configure_cuda()  # as for the engine, so that float32 is the same arithmetic in both
     workers = min(os.cpu_count() or 1, 12) if on_gpu else 0
     batches = iter(DataLoader(Crops(data), BATCH, num_workers=workers, pin_memory=on_gpu))
     model = alexnet().to(device)

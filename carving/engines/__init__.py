@@ -10,7 +10,7 @@ from carving.arrays import Floats, Pixels
 from carving.engines.base import Engine, Model, Stage
 from carving.engines.caffe.engine import CaffeEngine
 from carving.engines.caffe.interpreter import CaffeMissingError
-from carving.engines.cards import find_card
+from carving.engines.cards import advice, driver_fault, find_card
 from carving.errors import CarveError
 from carving.formats.caffe_pb2 import NetParameter
 from carving.formats.caffemodel import Shapes
@@ -23,19 +23,28 @@ NO_TORCH = "PyTorch is not installed. Run `make setup`, or `pip install '.[torch
 
 
 def open_engine(name: str = "auto", precision: str = "auto") -> Engine:
-    """`auto` takes a GPU before a CPU and, on the same kind of device, Caffe before torch."""
-    _check_names(name, precision)
-    if precision == "bfloat16" and name == "caffe":
-        raise CarveError("Caffe computes in float32 only. Use --engine torch for bfloat16.")
-    if name == "torch" or precision == "bfloat16":
-        return _open_torch(precision)
-    if name == "caffe" or not find_spec("torch"):
-        return CaffeEngine()
+    """`auto` takes a GPU before a CPU and, on the same kind of device, Caffe before torch.
 
+    Beside a card that it cannot use, the engine scores on the CPU and refuses to train.
+    """
+    _check_names(name, precision)
+    if name == "caffe":
+        if precision == "bfloat16":
+            raise CarveError("Caffe computes in float32 only. Use --engine torch for bfloat16.")
+        return CaffeEngine()
+    engine = _open_torch(precision) if name == "torch" or precision == "bfloat16" else _open_best(precision)
+    if not engine.on_gpu:
+        engine.idle_card = _why_a_card_is_idle(engine)
+    return engine
+
+
+def _open_best(precision: str) -> Engine:
+    if not find_spec("torch"):
+        return CaffeEngine()
     caffe = CaffeEngine() if os.environ.get("CAFFE_PYTHON") else None  # only such a build can have a GPU
-    if caffe and not caffe.why_no_gpu:
+    if caffe and caffe.on_gpu:
         return caffe
-    if find_card() and _torch_has_gpu():  # the card first, since importing PyTorch takes seconds
+    if find_card() and not _why_torch_has_no_gpu():  # the card first, since importing PyTorch takes seconds
         if caffe:
             caffe.close()
         return _open_torch(precision)
@@ -43,6 +52,17 @@ def open_engine(name: str = "auto", precision: str = "auto") -> Engine:
         return caffe or CaffeEngine()
     except CaffeMissingError:
         return _open_torch(precision)
+
+
+def _why_a_card_is_idle(engine: Engine) -> str | None:
+    card = find_card()
+    if not card:
+        fault = driver_fault()
+        return fault and f"The NVIDIA card cannot be used: {fault}. Reboot, or install its driver again."
+    causes = [_why_torch_has_no_gpu()]
+    if isinstance(engine, CaffeEngine) and engine.interpreter.own_build:
+        causes.append(f"your Caffe says: {engine.why_no_gpu}")
+    return f"The {card.name} cannot be used: {', and '.join(filter(None, causes))}. {advice(card)}"
 
 
 class ScoringEngine(Engine):
@@ -88,10 +108,12 @@ def _check_names(name: str, precision: str) -> None:
         )
 
 
-def _torch_has_gpu() -> bool:
+def _why_torch_has_no_gpu() -> str | None:
+    if not find_spec("torch"):
+        return "PyTorch is not installed"
     from carving.engines.torch.devices import why_no_gpu
 
-    return not why_no_gpu()
+    return why_no_gpu()
 
 
 def _open_torch(precision: str) -> Engine:
@@ -99,4 +121,4 @@ def _open_torch(precision: str) -> Engine:
         raise CarveError(NO_TORCH)
     from carving.engines.torch.engine import TorchEngine
 
-    return TorchEngine("cuda" if _torch_has_gpu() else "cpu", precision)
+    return TorchEngine("cpu" if _why_torch_has_no_gpu() else "cuda", precision)

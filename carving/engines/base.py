@@ -86,6 +86,15 @@ class Engine(ABC):
     name: str  # as --engine takes it
     description: str  # such as "Caffe 1.0.0 on the CPU"
     workspace: Workspace = HOST  # for the arithmetic between stages
+    on_gpu = False
+    idle_card: str | None = None  # why a card that is there cannot be used, and how to mend that
+
+    def refuse_idle_card(self) -> None:
+        """`train` begins with this: hours on a card would be days on the CPU."""
+        if self.idle_card:
+            raise CarveError(
+                f'{self.idle_card} To train on the CPU, put CUDA_VISIBLE_DEVICES="" before the command.'
+            )
 
     @abstractmethod
     def parameter_shapes(self, net: NetParameter) -> Shapes:

@@ -1,9 +1,15 @@
-"""The machine's NVIDIA card, and the build of PyTorch that supports it. Nothing here imports PyTorch."""
+"""The machine's NVIDIA cards, and the build of PyTorch that supports one. Nothing here imports PyTorch."""
 
+import os
+import re
+import shutil
 import subprocess
 from dataclasses import dataclass
+from pathlib import Path
 
 TORCH_VERSION, TORCHVISION_VERSION = "2.13.0", "0.28.0"
+PCI_DEVICES = Path("/sys/bus/pci/devices")
+NVIDIA_VENDOR, DISPLAY_CLASS = "0x10de", "0x03"
 
 
 @dataclass(frozen=True)
@@ -11,24 +17,70 @@ class Card:
     name: str
     capability: float  # 0 if the driver is too old to tell
     driver: int
+    uuid: str
 
 
 def find_card() -> Card | None:
-    """The first card, as the driver lists it."""
-    listed = _query("name,driver_version")
-    if not listed:
+    """The card that both engines would use: CUDA's first, among those that CUDA_VISIBLE_DEVICES shows."""
+    if _cards_are_hidden():
         return None
-    name, _, driver = listed.rpartition(", ")
-    capability = _query("compute_cap")
-    return Card(name, float(capability) if capability[:1].isdigit() else 0, int(driver.split(".")[0]))
+    cards = _listed_cards()
+    if os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
+        # nvidia-smi lists by slot, but CUDA puts the card that it guesses to be fastest first.
+        cards.sort(key=lambda card: -card.capability)
+    chosen = _first_visible()
+    if chosen.isdigit():
+        cards = cards[int(chosen) :]
+    elif not chosen.startswith("MIG-"):  # a slice of a card, whose own id does not tell of which
+        cards = [card for card in cards if card.uuid.startswith(chosen)]
+    return cards[0] if cards else None
 
 
-def _query(fields: str) -> str:
-    command = ["nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader", "--id=0"]
+def driver_fault() -> str | None:
+    """What nvidia-smi says when there is a card that it cannot reach, as after an update without a reboot."""
+    if _cards_are_hidden() or not shutil.which("nvidia-smi") or not _card_on_the_bus():
+        return None
+    worked, said = _query("name")
+    return None if worked else said[0].rstrip(".") if said else "nvidia-smi fails"
+
+
+def _first_visible() -> str:
+    return os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0].strip()
+
+
+def _cards_are_hidden() -> bool:
+    """CUDA stops reading the list at the first entry that names no card, such as "" or -1."""
+    chosen = _first_visible()
+    return not (chosen.isdigit() or chosen.startswith(("GPU-", "MIG-")))
+
+
+def _card_on_the_bus() -> bool:
+    return any(
+        (device / "vendor").read_text().strip() == NVIDIA_VENDOR
+        and (device / "class").read_text().startswith(DISPLAY_CLASS)
+        for device in PCI_DEVICES.glob("*")
+    )
+
+
+def _listed_cards() -> list[Card]:
+    worked, lines = _query("name,driver_version,uuid")
+    _, capabilities = _query("compute_cap")  # by itself, since an old driver refuses this field
+    cards = []
+    for line, capability in zip(lines if worked else [], capabilities + [""] * len(lines), strict=False):
+        if match := re.fullmatch(r"(.+), (\d+)\.[\d.]+, (.+)", line):
+            number = float(capability) if capability[:1].isdigit() else 0
+            cards.append(Card(match[1], number, int(match[2]), match[3]))
+    return cards
+
+
+def _query(fields: str) -> tuple[bool, list[str]]:
+    """Whether nvidia-smi worked, and its lines: one for each card, or its complaint."""
+    command = ["nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader"]
     try:
-        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
-    except (OSError, subprocess.CalledProcessError):
-        return ""
+        done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    except OSError:
+        return False, []
+    return done.returncode == 0, done.stdout.strip().splitlines()
 
 
 def torch_build(card: Card | None) -> str | None:
@@ -46,8 +98,8 @@ def advice(card: Card) -> str:
     if 0 < card.capability < 5:
         return f"The {card.name} (compute capability {card.capability}) is too old for PyTorch: {own_build}."
     if build := torch_build(card):
-        return f"The {card.name} needs PyTorch's {build} build: run `python tools/install_torch.py`."
+        return f"The {card.name} needs PyTorch's {build} build: run `make setup TORCH_BUILD={build}`."
     return (
         f"The {card.name} has driver {card.driver}, too old for PyTorch. Update the driver and run "
-        f"`python tools/install_torch.py`. A card from before Maxwell is itself too old: {own_build}."
+        f"`make setup`. A card from before Maxwell is itself too old: {own_build}."
     )

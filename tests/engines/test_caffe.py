@@ -29,18 +29,29 @@ def test_an_own_build_without_a_gpu_runs_on_the_cpu(monkeypatch, train_tiny, tmp
         assert train_tiny(tmp_path / "run", engine=engine).finished
 
 
-def test_an_own_build_is_put_in_gpu_mode_when_it_accepts(monkeypatch, tmp_path):
-    """A stand-in for a CUDA build, which shows the calls and nothing about a real card."""
-    (tmp_path / "caffe.py").write_text(
-        f"calls = open({str(tmp_path / 'calls')!r}, 'w', buffering=1)\n"
-        "print('builds may print')\n"
-        "def set_device(index): print('device', index, file=calls)\n"
-        "def set_mode_gpu(): print('gpu', file=calls)\n"
+@pytest.mark.parametrize(
+    ("kernel", "why_no_gpu"),
+    [
+        ("real_forward(net)", None),
+        ("sys.exit('no kernel image')", "no kernel image"),
+        ("{'y': net.blobs['y'].data}", "a test convolution on the GPU gave a wrong result"),
+    ],
+)
+def test_an_own_build_has_a_gpu_only_if_a_kernel_runs(monkeypatch, tmp_path, kernel, why_no_gpu):
+    """The CPU build, made to accept a device. That shows the calls, and nothing about a real card."""
+    (tmp_path / "sitecustomize.py").write_text(
+        "import caffe, sys\n"
+        f"calls = open({str(tmp_path / 'calls')!r}, 'a', buffering=1)\n"
+        "caffe.set_device = lambda index: print('device', index, file=calls)\n"
+        "caffe.set_mode_gpu = lambda: print('gpu', file=calls) or print('builds may print')\n"
+        "real_forward = caffe.Net.forward\n"
+        f"caffe.Net.forward = lambda net: {kernel}\n"
     )
-    monkeypatch.setenv("CAFFE_PYTHON", sys.executable)
+    monkeypatch.setenv("CAFFE_PYTHON", str(find_interpreter().path))
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     with CaffeEngine() as engine:
-        assert engine.description.endswith("on the GPU")
+        assert engine.why_no_gpu == why_no_gpu
+        assert engine.description.endswith("on the CPU" if why_no_gpu else "on the GPU")
     assert (tmp_path / "calls").read_text() == "device 0\ngpu\n"
 
 

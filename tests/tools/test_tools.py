@@ -1,11 +1,15 @@
+import os
 import shutil
 import subprocess
 import sys
 from itertools import islice
 
 import gpu_check
+import install_torch
 import plain_loop
+import torch
 
+from carving.engines.cards import Card
 from carving.engines.torch.feeding import Feeder
 from carving.engines.torch.layers import REGISTRY
 from carving.formats.prototxt import read_net
@@ -60,6 +64,50 @@ def test_the_gpu_check_catches_a_device_that_computes_wrongly(tmp_path, monkeypa
         if not finding.passed
     ]
     assert failed == ["every layer, softmax, SGD, float32, held: training"]
+
+
+def test_the_gpu_check_catches_a_wrong_gradient_in_the_layers_that_have_it(tmp_path, monkeypatch):
+    assert all(finding.passed for finding in gpu_check.check_layers("cpu", tmp_path))
+    pool = torch.nn.functional.avg_pool2d
+
+    def slightly_wrong_for_one_order(x, *window, **options):
+        y = pool(x, *window, **options)
+        return y + 0.01 * (y - y.detach()) if x.is_contiguous() else y
+
+    monkeypatch.setattr(torch.nn.functional, "avg_pool2d", slightly_wrong_for_one_order)
+    failed = [
+        found.what.split(":")[0] for found in gpu_check.check_layers("cpu", tmp_path) if not found.passed
+    ]
+    assert failed == ["LRN 'within', channels first", "Pooling 'mean', channels first"]
+
+
+def test_no_step_mixes_devices_or_needs_a_package_that_the_gpu_check_does_not_name(tmp_path):
+    command = [sys.executable, ROOT / "tests/engines/pretend_card.py", tmp_path]
+    environment = os.environ | {"PYTHONPATH": f"{ROOT}:{ROOT / 'tools'}"}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+    assert "aten.add.Tensor mixes the card with the CPU" in done.stdout  # the stand-in does refuse
+    assert "checks; failed: []" in done.stdout
+
+
+def test_the_stamp_follows_the_card(tmp_path, monkeypatch):
+    installed = []
+    monkeypatch.setattr(install_torch, "install", installed.append)
+    titan, h100 = Card("TITAN X", 5.2, 580, "GPU-a"), Card("H100", 9.0, 580, "GPU-b")
+    for card, named, expected in [
+        (None, None, ["cpu"]),
+        (None, None, []),
+        (titan, None, ["cu126"]),
+        (None, None, []),
+        (titan, "cu128", ["cu128"]),
+        (None, None, []),
+        (titan, None, []),
+        (h100, None, ["cu130"]),
+    ]:
+        installed.clear()
+        monkeypatch.setattr(install_torch, "find_card", lambda card=card: card)
+        install_torch.ensure(named, tmp_path / "stamp")
+        assert installed == expected
 
 
 def test_the_gpu_check_has_every_layer():

@@ -47,6 +47,7 @@ class CaffeEngine(Engine):
 
     def _start(self, gpu: bool) -> None:
         self._worker = WorkerProcess(self.interpreter, gpu)
+        self.on_gpu = gpu
         self.description = f"Caffe {self._worker.caffe_version} on the {'GPU' if gpu else 'CPU'}"
 
     def parameter_shapes(self, net: NetParameter) -> Shapes:
@@ -61,6 +62,7 @@ class CaffeEngine(Engine):
             return self._worker.call("open_net", net=path)
 
     def train(self, stage: Stage, on_step: Callable[[float], None]) -> Callable[[], None]:
+        self.refuse_idle_card()
         folder = stage.end.folder
         _refuse_unasked_code(read_net(folder / stage.solver.net))
         solver = copy_of(stage.solver)

@@ -10,6 +10,7 @@ import os
 import resource
 import signal
 import sys
+import tempfile
 from typing import IO, Any, Dict, List, Optional, Tuple
 
 import numpy as np
@@ -17,6 +18,14 @@ import numpy as np
 Message = Dict[str, Any]
 
 PR_SET_PDEATHSIG = 1  # from linux/prctl.h
+
+# The convolution runs in cuDNN or cuBLAS, and the ReLU is a kernel of Caffe's own.
+PROBE_NET = """
+layer { name: "x" type: "Input" top: "x" input_param { shape { dim: 1 dim: 1 dim: 4 dim: 4 } } }
+layer { name: "sum" type: "Convolution" bottom: "x" top: "sum"
+        convolution_param { num_output: 1 kernel_size: 3 weight_filler { value: 1 } } }
+layer { name: "y" type: "ReLU" bottom: "sum" top: "y" relu_param { engine: CAFFE } }
+"""
 
 
 def send(stream: IO[bytes], message: Message) -> None:
@@ -60,9 +69,20 @@ class Worker:
         if gpu:
             self.caffe.set_device(0)  # aborts on a CPU-only build, or without a card
             self.caffe.set_mode_gpu()
+            self._run_kernels()
         else:
             self.caffe.set_mode_cpu()
         return {"version": getattr(self.caffe, "__version__", "(unknown version)")}
+
+    def _run_kernels(self) -> None:
+        """A build for another generation of cards accepts the device, and aborts only in its first kernel."""
+        with tempfile.NamedTemporaryFile("w", suffix=".prototxt") as file:
+            file.write(PROBE_NET)
+            file.flush()
+            net = self.caffe.Net(file.name, self.caffe.TEST)
+        net.blobs["x"].data[...] = 1
+        if not (net.forward()["y"] == 9).all():
+            sys.exit("a test convolution on the GPU gave a wrong result")
 
     def open_solver(self, folder: str, solver: str, state: Optional[str], weights: Optional[str]) -> Message:
         self.solver = self.net = None

@@ -37,6 +37,12 @@ def has_bfloat16(device: torch.device) -> bool:
     return any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
 
 
+def memory_order(device: torch.device, dtype: torch.dtype) -> torch.memory_format:
+    """cuDNN's channels-last kernels are for tensor cores. True float32 uses none, on any card."""
+    uses_tensor_cores = dtype == torch.bfloat16 and has_bfloat16(device)
+    return torch.channels_last if device.type == "cpu" or uses_tensor_cores else torch.contiguous_format
+
+
 def describe(device: torch.device) -> str:
     return f"the GPU ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else "the CPU"
 
@@ -54,10 +60,15 @@ def workspace(device: torch.device) -> Workspace:
     )
 
 
+def configure_cuda() -> None:
+    torch.backends.cudnn.benchmark = True
+    # float32 means float32; TF32 keeps 10 bits.
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+
+
 def configure(device: torch.device) -> None:
     if device.type == "cuda":
-        torch.backends.cudnn.benchmark = True
-        torch.backends.cudnn.allow_tf32 = False  # float32 means float32; TF32 keeps 10 bits
+        configure_cuda()
     elif platform.libc_ver()[0] == "glibc":
         # By default glibc returns each large block to the system, and every step faults it in again.
         libc = ctypes.CDLL(None)

@@ -47,9 +47,11 @@ class TorchEngine(Engine):
 
     def __init__(self, device: str = "cpu", precision: str = "auto") -> None:
         self.device = torch.device(device)
+        self.on_gpu = self.device.type == "cuda"
         if precision == "auto":
             precision = "bfloat16" if devices.has_bfloat16(self.device) else "float32"
         self.dtype = {"float32": torch.float32, "bfloat16": torch.bfloat16}[precision]
+        self.order = devices.memory_order(self.device, self.dtype)
         self.description = f"PyTorch {torch.__version__} on {devices.describe(self.device)} in {precision}"
         devices.configure(self.device)
         self.images = DeviceImages(self.device, devices.image_budget(self.device))
@@ -63,12 +65,13 @@ class TorchEngine(Engine):
         return self._deploy(net).blob_shapes
 
     def _deploy(self, net: NetParameter) -> Net:
-        return Net(net, Context(TEST, torch.Generator(self.device)))
+        return Net(net, Context(TEST, torch.Generator(self.device), order=self.order))
 
     def _in_memory(self, weights: Path) -> Checkpoint | None:
         return self._latest.checkpoint if self._latest and self._latest.stands_for(weights) else None
 
     def train(self, stage: Stage, on_step: Callable[[float], None]) -> Callable[[], None]:
+        self.refuse_idle_card()
         with _naming_lack_of_memory():
             solver = self._solver(stage)
             for _ in stage.iterations:
@@ -94,7 +97,8 @@ class TorchEngine(Engine):
         folder = stage.end.folder
         fillers, crops, dropout = map(int, np.random.SeedSequence(stage.solver.random_seed).generate_state(3))
         feeder = Feeder(folder, self.images, self.dtype, np.random.default_rng(crops))
-        context = Context(TRAIN, torch.Generator(self.device).manual_seed(dropout), feeder, stage.own_loss)
+        generator = torch.Generator(self.device).manual_seed(dropout)
+        context = Context(TRAIN, generator, feeder, stage.own_loss, self.order)
         net = Net(read_net(folder / stage.solver.net), context)
         net.load(start.weights, fillers)
         return Solver(stage.solver, net, start.memory)
@@ -102,7 +106,7 @@ class TorchEngine(Engine):
     def forward(self, model: Model, images: Iterable[Pixels], blobs: Sequence[str]) -> Iterator[Floats]:
         batch_size, _, height, width = model.input_shape
         per_fetch = 1
-        if self.device.type == "cuda":
+        if self.on_gpu:
             batch_size = max(batch_size, min(GPU_BATCH_PIXELS // (height * width), 512))
             per_fetch = GPU_BATCHES_PER_FETCH
         with _naming_lack_of_memory():
@@ -128,7 +132,7 @@ class TorchEngine(Engine):
         kept = self._in_memory(model.weights)
         net.load(kept.weights if kept else read_weights(model.weights))
         _, _, height, width = model.input_shape
-        transform = Transform(model.mean, model.scale, (height, width), self.device, self.dtype)
+        transform = Transform(model.mean, model.scale, (height, width), self.device, self.dtype, self.order)
         for batch in self.images.batches(images, batch_size):
             yield net.forward({model.net.layer[0].top[0]: transform.centred(batch)}, keep)[0]
 

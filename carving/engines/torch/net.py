@@ -75,7 +75,7 @@ class Net:
         if isinstance(layer, Source):
             tops: Sequence[Tensor] = [_placeholder(shape) for shape in layer.top_shapes()]
         else:
-            tops = _as_sequence(layer.forward(*bottoms))
+            tops = layer.tops(*bottoms)
         named = len(layer.spec.top)
         if named > len(tops):
             raise unimplemented(layer.owner, f"{named} tops")
@@ -120,7 +120,7 @@ class Net:
 
     def placed(self, value: Tensor, shape: Size) -> Tensor:
         """On the device, and with filters in the memory order of the activations."""
-        order = torch.channels_last if len(shape) == 4 else torch.contiguous_format
+        order = self.context.order if len(shape) == 4 else torch.contiguous_format
         return value.reshape(shape).to(self.device).contiguous(memory_format=order)
 
     def forward(self, inputs: Blobs, keep: Collection[str] = (), watch: bool = False) -> tuple[Blobs, Tensor]:
@@ -142,7 +142,7 @@ class Net:
                 bottoms = [blobs[name] for name in spec.bottom]
                 for index, propagates in enumerate(spec.propagate_down):
                     bottoms[index] = bottoms[index] if propagates else bottoms[index].detach()
-                tops = _as_sequence(layer.forward(*bottoms))
+                tops = layer.tops(*bottoms)
             for name in spec.bottom:
                 if last_reader[name] is layer and name not in keep:
                     blobs.pop(name, None)  # frees its memory, unless a gradient needs it
@@ -175,7 +175,3 @@ def _share(owner: Parameter, param: ParamSpec, blob: BlobSpec, layer: Layer) -> 
 
 def _placeholder(shape: Sequence[int]) -> Tensor:
     return torch.empty(tuple(shape), device="meta")
-
-
-def _as_sequence(tops: Tensor | Sequence[Tensor]) -> Sequence[Tensor]:
-    return [tops] if isinstance(tops, Tensor) else tops

@@ -1,6 +1,6 @@
 """Caffe's DataTransformer, on the device: subtract the mean, crop, mirror, scale.
 
-uint8 (N, C, H, W) -> float (N, C, crop height, crop width), channels-last in memory
+uint8 (N, C, H, W) -> float (N, C, crop height, crop width)
 """
 
 import numpy as np
@@ -13,10 +13,16 @@ from carving.arrays import Floats
 
 class Transform:
     def __init__(
-        self, mean: Floats, scale: float, crop: tuple[int, int], device: torch.device, dtype: torch.dtype
+        self,
+        mean: Floats,
+        scale: float,
+        crop: tuple[int, int],
+        device: torch.device,
+        dtype: torch.dtype,
+        order: torch.memory_format,
     ) -> None:
         self._mean = torch.tensor(mean, dtype=torch.float32, device=device)
-        self._scale, self._crop, self._dtype = scale, crop, dtype
+        self._scale, self._crop, self._dtype, self._order = scale, crop, dtype, order
 
     def centred(self, images: Tensor) -> Tensor:
         """For a mean that is already cropped."""
@@ -48,4 +54,4 @@ class Transform:
             crops = crops - mean
         if self._scale != 1:
             crops = crops.mul_(self._scale)
-        return crops.to(self._dtype).contiguous(memory_format=torch.channels_last)
+        return crops.to(self._dtype).contiguous(memory_format=self._order)

@@ -1,6 +1,6 @@
 """What all layers share.
 
-Tensors keep Caffe's axes, (N, C, H, W), although their memory is channels-last. Parameters are float32.
+Tensors keep Caffe's axes, (N, C, H, W), whatever their order in memory. Parameters are float32.
 Activations may be bfloat16, and a layer casts its parameters to match them.
 """
 
@@ -31,6 +31,7 @@ class Context:
     generator: torch.Generator  # on the net's device
     feeder: "Feeder | None" = None  # for the data layers
     own_loss: OwnLoss | None = None
+    order: torch.memory_format = torch.channels_last  # of images and filters in memory
     iteration: int = 0  # the one that is running, for `own_loss`
 
 
@@ -61,6 +62,10 @@ class Layer:
         return []
 
     forward: Callable[..., Tensor | Sequence[Tensor]]  # bottoms -> tops
+
+    def tops(self, *bottoms: Tensor) -> Sequence[Tensor]:
+        found = self.forward(*bottoms)
+        return [found] if isinstance(found, Tensor) else found
 
 
 def canonical_axis(axis: int, axes: int) -> int:

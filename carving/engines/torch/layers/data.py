@@ -58,7 +58,7 @@ class Data(Source):
         if mean.shape not in ((channels, height, width), (channels, 1, 1), (1, 1, 1)) or t.crop_size > height:
             raise ValueError(f"its mean or crop_size does not fit images of {channels} x {height} x {width}")
         crop = (t.crop_size or height, t.crop_size or width)
-        self._transform = Transform(mean, t.scale, crop, feeder.device, feeder.dtype)
+        self._transform = Transform(mean, t.scale, crop, feeder.device, feeder.dtype, self.context.order)
         self._batches = feeder.endless_batches(images, p.batch_size)
         return [Size([p.batch_size, channels, *crop])]
 

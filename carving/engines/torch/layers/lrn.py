@@ -4,6 +4,7 @@ ACROSS_CHANNELS   s = k + alpha / size * (the sum of x^2 over `size` neighbourin
 WITHIN_CHANNEL    s = 1 + alpha * (the mean of x^2 over a size x size window); Caffe ignores k here
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -35,14 +36,16 @@ class LRN(Layer):
         if p.norm_region == LRNParameter.WITHIN_CHANNEL:
             mean_square = mean_pool(x * x, Window([p.local_size] * 2, [1, 1], [p.local_size // 2] * 2))
             return x * (1 + p.alpha * mean_square) ** -p.beta
+        normalise: Callable[..., Tensor] = _AcrossChannels.apply
+        band = self._band.to(x.dtype)
+        if self.context.order != torch.channels_last:
+            return normalise(x.flatten(2), band, p).view(x.shape)
         pixels = x.permute(0, 2, 3, 1)  # (N, H, W, C): the order in memory
-        rows, band = pixels.reshape(-1, x.shape[1]), self._band.to(x.dtype)
-        y: Tensor = _AcrossChannels.apply(rows, band, p)  # type: ignore[no-untyped-call]
-        return y.view(pixels.shape).permute(0, 3, 1, 2)
+        return normalise(pixels.reshape(-1, x.shape[1]), band, p).view(pixels.shape).permute(0, 3, 1, 2)
 
 
 class _AcrossChannels(torch.autograd.Function):
-    """On (pixels, C). The window sum is a product with a band matrix, and only x is kept for the gradient:
+    """On (pixels, C) or (N, C, pixels). Only x is kept for the gradient:
 
     dx = dy s^-beta - 2 alpha beta / size * x * (the window sum of dy x s^(-beta - 1))
     """
@@ -63,19 +66,23 @@ class _AcrossChannels(torch.autograd.Function):
         for x_part, dy_part, dx_part in _chunks(x, gradients[0], dx):
             s = _s(x_part, band, p)
             torch.mul(dy_part, _power(s, -p.beta), out=dx_part)
-            window_sum = product(torch.mm, (dx_part * x_part).div_(s), band)
+            window_sum = _window_sum((dx_part * x_part).div_(s), band)
             dx_part.addcmul_(x_part, window_sum, value=-2 * p.alpha * p.beta / p.local_size)
         return dx, None, None
 
 
 def _chunks(*tensors: Tensor) -> list[tuple[Tensor, ...]]:
     x = tensors[0]
-    rows = max(1, (GPU_CHUNK if x.is_cuda else CPU_CHUNK) // (x.shape[1] * x.element_size()))
+    rows = max(1, (GPU_CHUNK if x.is_cuda else CPU_CHUNK) // x[0].nbytes)
     return list(zip(*(tensor.split(rows) for tensor in tensors), strict=True))
 
 
+def _window_sum(x: Tensor, band: Tensor) -> Tensor:
+    return product(torch.mm, x, band) if x.dim() == 2 else product(torch.bmm, band.expand(len(x), -1, -1), x)
+
+
 def _s(x: Tensor, band: Tensor, p: LRNParameter) -> Tensor:
-    window_sum = product(torch.mm, x * x, band)
+    window_sum = _window_sum(x * x, band)
     return torch.add(torch.tensor(p.k), window_sum, alpha=p.alpha / p.local_size, out=window_sum)
 
 
