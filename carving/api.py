@@ -7,11 +7,12 @@ docs/python.md has an example.
 import logging
 import webbrowser
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, fields, replace
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from carving.annotate import evaluation as annotating
 from carving.annotate.concepts import Concept, read_concepts
@@ -34,6 +35,7 @@ from carving.data.add import Added, add_photos, read_additions
 from carving.data.answers import Answer
 from carving.data.folder import DataFolder, DataSummary
 from carving.data.images import UnreadableImageError, load_centre_square, load_image
+from carving.data.keywords import SidecarName, add_keywords
 from carving.data.prep import PrepOptions, prepare, prepare_sources
 from carving.data.sources import read_source
 from carving.data.tables import table_rows
@@ -42,7 +44,7 @@ from carving.data.walk import image_files
 from carving.engines import ENGINE_NAMES, PRECISIONS, ScoringEngine
 from carving.engines.base import Engine
 from carving.errors import CarveError, some_of
-from carving.files import to_json, write_text
+from carving.files import to_json, write_rows, write_text
 from carving.folders import ANNOTATOR, DEMO, RUN, locked
 from carving.labels import NO, YES, columns_of
 from carving.methods import METHODS, Evidence
@@ -51,9 +53,11 @@ from carving.models import evaluation
 from carving.models import extract as extracting
 from carving.models.evaluation import Evaluation
 from carving.models.explain import Explainer, Explanation, explanation_sheet
+from carving.models.export import export_onnx, need_exporter
 from carving.models.names import NamesTagger, parse_names
+from carving.models.open_model import OpenModel
 from carving.models.released import ReleasedFiles, released_tagger
-from carving.models.tagger import Predictions, Tagger
+from carving.models.tagger import Predictions, Tagger, joined
 from carving.nets.finetune import write_finetune_net
 from carving.nets.folder import stored_size
 from carving.nets.resnet import Converted, convert_resnet
@@ -96,6 +100,7 @@ __all__ = [
     "Explanation",
     "Measures",
     "Names",
+    "OpenModel",
     "Played",
     "Predictions",
     "Question",
@@ -120,10 +125,13 @@ __all__ = [
     "doctor",
     "evaluate",
     "explain",
+    "export",
     "extract",
     "finetune_net",
     "missing",
+    "open_model",
     "predict",
+    "predict_in_parts",
     "prep",
     "report",
     "review",
@@ -282,24 +290,54 @@ def evaluate(
     return Evaluation(**vars(judged.metrics), split=split, epoch=epoch, trained_on=judged.trained_on)
 
 
-def predict(
+def predict(model: Model, images: AnyPath | Iterable[AnyPath], **options: Any) -> Predictions[Path]:
+    """`images` are files or folders. `options` are those of `predict_in_parts`."""
+    return joined(list(predict_in_parts(model, images, **options)))
+
+
+def predict_in_parts(
     model: Model,
     images: AnyPath | Iterable[AnyPath],
     *,
     csv: AnyPath | None = None,
     tags: AnyPath | None = None,
+    xmp: bool = False,
+    xmp_name: SidecarName = "long",
     engine: str = "auto",
-) -> Predictions:
-    """`images` are files or folders."""
+) -> Iterator[Predictions[Path]]:
+    """As they come. The tables are in place once the last part has been taken."""
     tables = outputs(scores=csv, tags=tags)
-    if tags and isinstance(model, ReleasedFiles):
+    if (tags or xmp) and isinstance(model, ReleasedFiles):
         raise CarveError("A released model has no thresholds, so it gives no yes or no. Use --csv.")
-    with ScoringEngine(engine) as opened:
-        found = _open_tagger(model, opened).predict(image_files(_paths(images)))
-    for out, values in zip(tables, (found.scores, found.decisions), strict=True):
-        if out and found.images and values is not None:
-            out.write_table(found.table(values))
-    return found
+    with ScoringEngine(engine) as opened, ExitStack() as stack:
+        files: dict[Output, TextIO] = {}
+        for found in _open_tagger(model, opened).predict(image_files(_paths(images))):
+            for out, values in zip(tables, (found.scores, found.decisions), strict=True):
+                if out and found.images and values is not None:
+                    if out not in files:
+                        files[out] = stack.enter_context(out.text())
+                        write_rows(files[out], [("image", *found.attributes)])
+                    write_rows(files[out], found.rows(values))
+            for image, said in found.tags().items() if xmp else ():
+                try:
+                    add_keywords(image, list(said), xmp_name)
+                except UnreadableImageError as error:
+                    found.unreadable.append(error)
+            yield found
+
+
+def open_model(model: Model, *, engine: str = "auto") -> OpenModel:
+    """Loads it once, for any number of calls to its `predict`, from any thread."""
+    return OpenModel(lambda opened: _open_tagger(model, opened), engine)
+
+
+def export(run: AnyPath, onnx: AnyPath) -> Path:
+    """Writes the run's tagger as one ONNX file, from raw pixels to scores and answers."""
+    file, trained = Output(Path(onnx), "exported weights"), RunFolder.open(Path(run))
+    need_exporter()
+    with ScoringEngine("torch") as opened:
+        export_onnx(trained.tagger(opened), file)
+    return file.path
 
 
 def explain(
@@ -334,7 +372,7 @@ def explain(
                 f"The model has no {attributes[int(columns.argmin())]!r}. It has "
                 f"{some_of(tagger.attributes)}."
             )
-        predicted, explainer, found = tagger.predict(paths), Explainer(tagger, folder), []
+        predicted, explainer, found = joined(list(tagger.predict(paths))), Explainer(tagger, folder), []
         for (path, tags), scores in zip(predicted.tags().items(), predicted.scores, strict=True):
             chosen = {tagger.attributes[column]: float(scores[column]) for column in columns}
             image = tagger.load(path)

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from common import prepare_and_report
+from common import one_label_each, prepare_and_report
 
 from carving.arrays import Indices
 from carving.cli.console import run_reporting_errors
@@ -20,7 +20,6 @@ from carving.data.tables import read_table, table_rows
 from carving.data.tables.reading import Reading
 from carving.data.walk import Walk
 from carving.errors import CarveError
-from carving.labels import Labels
 from carving.outputs import Output, outputs
 
 TABLE = "LandUse_Multilabeled.txt"
@@ -51,9 +50,7 @@ def draw_split(complete: LabelledImages) -> tuple[Indices, LabelledImages]:
     """The benchmark's order of the rows, and the first of them with one true label each, drawn uniformly."""
     rng = np.random.default_rng(0)
     order = rng.permutation(len(complete))
-    weak, names = complete.take(order[:VAL_END]), complete.labels.names
-    drawn = np.array([rng.choice(np.flatnonzero(row)) for row in weak.labels.yes])
-    return order, replace(weak, labels=Labels.of(names, drawn[:, None] == np.arange(len(names))))
+    return order, one_label_each(complete.take(order[:VAL_END]), rng)
 
 
 def split(complete: LabelledImages) -> dict[str, LabelledImages]:

@@ -10,13 +10,17 @@ PACKAGES = {  # module: distribution
     "h5py": "h5py",
     "imagehash": "imagehash",
     "lmdb": "lmdb",
+    "lxml": "lxml",
     "msgspec": "msgspec",
     "numpy": "numpy",
     "PIL": "pillow",
+    "pillow_heif": "pillow-heif",
     "scipy": "scipy",
+    "tensorboardX": "tensorboardX",
     "torch": "torch",
     "tqdm": "tqdm",
     "wcwidth": "wcwidth",
+    "yaml": "pyyaml",
 }
 
 

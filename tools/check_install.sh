@@ -24,6 +24,30 @@ carve demo --out demo
 test -s demo/run/report/index.html
 use from-wheel
 
+cp -r demo/images/test library
+carve predict demo/run library --xmp >/dev/null
+carve prep library --keywords --out keywords >/dev/null
+carve add from-wheel/data library
+carve review demo/run --questions questions.csv --top 5
+carve extract demo/run library --blob conv5 --out blobs.h5
+python - <<'PYTHON'
+from importlib.resources import files
+from pathlib import Path
+
+from carving import api
+
+for name in ("review/page/index.html", "models/everyday_words.txt"):
+    assert (files("carving") / name).is_file(), name
+with api.open_model("demo/run") as model:
+    assert model.predict(next(Path("library").glob("*.png"))).scores.shape[0] == 1
+PYTHON
+{ carve export demo/run --onnx tagger.onnx 2>&1 || true; } | grep -q "Exporting needs torch"
+# The exporter's libraries are borrowed from the checkout, since they are large. The package is still the wheel's.
+borrowed=$(python -c 'import site; print(site.getsitepackages()[0])')/borrowed.pth
+"$project/.venv/bin/python" -c 'import site; print(site.getsitepackages()[0])' >"$borrowed"
+carve export demo/run --onnx tagger.onnx
+rm "$borrowed"
+
 pip uninstall --quiet --yes deep-carving
 pip install --quiet --no-deps "git+file://$project"
 use from-git

@@ -1,7 +1,7 @@
 """What turns images into fixed features, for a head to learn from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -40,6 +40,10 @@ class Backbone(ABC):
     @abstractmethod
     def feature_batches(self, images: Iterable[Pixels]) -> Iterator[Floats]:
         """For each batch (images, width). The images are BGR squares of any size."""
+
+    def traceable(self) -> tuple[Any, Callable[[Any], Any]] | None:
+        """If it is a PyTorch net: that, on the CPU in float32, and a function from RGB levels to features."""
+        return None
 
     def save(self, folder: Path) -> None:
         """Writes all that `load_backbone` needs. A backbone with weights writes those first."""

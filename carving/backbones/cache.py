@@ -7,6 +7,7 @@ Its name ends in its checksum, which is verified before its first use.
 
 import hashlib
 import logging
+import os
 import re
 import time
 import uuid
@@ -113,6 +114,12 @@ class FeatureCache:
             with suppress(OSError):
                 if time.time() - path.stat().st_mtime > ABANDONED_SECONDS:
                     path.unlink()
+
+    @property
+    def is_writable(self) -> bool:
+        with suppress(OSError):
+            self.folder.mkdir(parents=True, exist_ok=True)
+        return os.access(self.folder, os.W_OK)
 
     def _index_all(self) -> None:
         self._shards, self._places = [], {}

@@ -6,7 +6,7 @@ A window costs almost nothing: the model's attention pooling is run again, over 
 import copy
 import logging
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -123,6 +123,9 @@ class SiglipBackbone(NamedBackbone):
                     self._running, (rgb / 127.5 - 1).to(self._dtype), self.hidden.to(self.device)
                 )
             yield found.flatten(1).cpu().numpy().astype(self.stored)
+
+    def traceable(self) -> tuple[Any, Callable[[Tensor], Tensor]]:
+        return self.net, lambda rgb: embeddings(self.net, rgb / 127.5 - 1, self.hidden).flatten(1)
 
     def embed(self, texts: Sequence[str]) -> Floats:
         """Through the cache, so that the text tower, three times the size of the other, is seldom loaded."""

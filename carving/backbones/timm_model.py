@@ -1,8 +1,9 @@
 """A pretrained timm model as a backbone."""
 
+import copy
 import difflib
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -101,14 +102,22 @@ class TimmBackbone(Backbone):
         while batch := list(islice(squares, BATCH_SIZES[self.device.type])):
             yield torch.cat(self._blocks(np.stack(batch), self.bfloat16), dim=1).cpu().numpy()
 
+    def traceable(self) -> tuple[Any, Callable[[torch.Tensor], torch.Tensor]]:
+        net, mean, std = copy.deepcopy(self.net).cpu(), self._mean.cpu(), self._std.cpu()
+        return net, lambda rgb: torch.cat(_blocks(net, (rgb - mean) / std), dim=1)
+
     @torch.no_grad()
     def _blocks(self, images: Pixels, bfloat16: bool) -> list[torch.Tensor]:
         rgb = (torch.from_numpy(images).to(self.device).flip(1) - self._mean) / self._std
         with torch.autocast(self.device.type, torch.bfloat16, enabled=bfloat16):
-            if getattr(self.net, "cls_token", None) is None or not hasattr(self.net, "num_prefix_tokens"):
-                return [self.net(rgb).float()]
-            tokens = self.net.forward_features(rgb).float()  # (images, class + registers + patches, width)
-        return [tokens[:, 0], tokens[:, self.net.num_prefix_tokens :].mean(dim=1)]
+            return _blocks(self.net, rgb)
+
+
+def _blocks(net: Any, rgb: torch.Tensor) -> list[torch.Tensor]:
+    if getattr(net, "cls_token", None) is None or not hasattr(net, "num_prefix_tokens"):
+        return [net(rgb).float()]
+    tokens = net.forward_features(rgb).float()  # (images, class + registers + patches, width)
+    return [tokens[:, 0], tokens[:, net.num_prefix_tokens :].mean(dim=1)]
 
 
 def _published_recipe(model: str) -> Recipe:

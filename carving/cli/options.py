@@ -58,6 +58,12 @@ def add_reading_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group(
         "how to read the labels; a message names the one that your input needs"
     ).add_argument
+    add(
+        "--keywords",
+        action="store_true",
+        default=None,
+        help="the labels are the keywords that the photos carry",
+    )
     add("--root", metavar="DIR", help="where the tables' paths start (default: at each table)")
     add("--labels", metavar="FILE", help="names for class numbers, one per line")
     add("--first-class", type=int, metavar="N", help="the class that the first of those names")

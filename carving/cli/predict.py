@@ -1,6 +1,5 @@
 """Name the attributes of new images with a run, an annotator, a released model, or their names alone.
-Images are
-preprocessed exactly as in `carve eval`."""
+Images are preprocessed exactly as in `carve eval`."""
 
 import argparse
 import sys
@@ -18,6 +17,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--csv", type=Path, metavar="FILE", help="write every score there")
     parser.add_argument(
         "--tags", type=Path, metavar="FILE", help="write every yes or no there, as a table for `carve prep`"
+    )
+    parser.add_argument(
+        "--xmp", action="store_true", help="add the tags to each photo's XMP sidecar, as keywords"
+    )
+    parser.add_argument(
+        "--xmp-name",
+        choices=("long", "short"),
+        default="long",
+        help="photo.jpg.xmp, or Lightroom's photo.xmp",
     )
     parser.add_argument(
         "--names",
@@ -40,21 +48,25 @@ def run(arguments: argparse.Namespace) -> None:
     model = released_files(arguments) or (
         arguments.paths.pop(0) if arguments.names is None else api.Names(arguments.names, arguments.net)
     )
-    found = api.predict(
-        model, arguments.paths, csv=arguments.csv, tags=arguments.tags, engine=arguments.engine
-    )
     tables = {kind: path for kind, path in (("scores", arguments.csv), ("tags", arguments.tags)) if path}
     said = sys.stderr if any(path.parts[:2] == ("/", "dev") for path in tables.values()) else sys.stdout
-    for kind, table in tables.items() if found.images else ():
-        print(f"Wrote the {kind} of {counted(len(found.images), 'image')} to {table}", file=said)
-    if not (arguments.csv or arguments.tags):
-        for image, tags in found.tags().items():
+    options = {name: getattr(arguments, name) for name in ("csv", "tags", "xmp", "xmp_name", "engine")}
+    scored, unreadable = [], []
+    for found in api.predict_in_parts(model, arguments.paths, **options):
+        scored += found.images
+        unreadable += found.unreadable
+        for image, tags in () if tables else found.tags().items():
             print(f"{image}:", ", ".join(f"{name} {score:.2f}" for name, score in tags.items()) or "(none)")
-    if arguments.explain and found.images:
+        sys.stdout.flush()
+    for kind, table in tables.items() if scored else ():
+        print(f"Wrote the {kind} of {counted(len(scored), 'image')} to {table}", file=said)
+    if arguments.xmp and scored:
+        print("The tags are in XMP sidecars beside the photos. Have your photo app read them.", file=said)
+    if arguments.explain and scored:
         for one in api.explain(
-            model, found.images, out=arguments.explain, data=arguments.data, engine=arguments.engine
+            model, scored, out=arguments.explain, data=arguments.data, engine=arguments.engine
         ):
             if one.similar:
                 print(f"{one.image}: {one.attribute}, as in {', '.join(map(str, one.similar))}", file=said)
         print(f"Wrote the heat maps to {arguments.explain}", file=said)
-    refuse_unreadable(found.unreadable)
+    refuse_unreadable(unreadable)

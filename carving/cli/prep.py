@@ -1,6 +1,7 @@
 """Turn labelled images into a data folder. TRAIN, V and T are each a folder with one sub-folder per
 attribute, or a table: `image,labels` (several joined by ;), a 0/1 column per attribute,
-`image,attribute,present`, or a Caffe list."""
+`image,attribute,present`, or a Caffe list. TRAIN may also be a Pascal VOC, COCO, YOLO or Hugging Face data
+set as published, which brings its own splits."""
 
 import argparse
 import logging

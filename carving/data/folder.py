@@ -14,10 +14,10 @@ import numpy as np
 
 from carving.arrays import Mask
 from carving.data.answers import NEW_ATTRIBUTE, Answer, read_answers, with_answers
-from carving.data.images import Unreadable, load_image
+from carving.data.images import Unreadable
 from carving.data.pictures import Pictures, fingerprint, load_pictures
 from carving.data.sources import AS_USUAL, read_complete
-from carving.data.stores import LABEL_DATASET, ImageStore, find_mispairing, picture_digest
+from carving.data.stores import LABEL_DATASET, ImageStore, digest_among, find_mispairing
 from carving.data.tables.reading import Reading
 from carving.errors import CarveError, counted
 from carving.files import original_cell, read_arrays, short_digest
@@ -221,9 +221,9 @@ class DataFolder:
             self.record.size,
             list(rows),
         )
-        distinct, unreadable = sorted(set(rows)), Unreadable()
+        distinct, unreadable, known = sorted(set(rows)), Unreadable(), set(digests)
         found = unreadable.read(
-            lambda path: picture_digest(load_image(path, size, size)),
+            lambda path: digest_among(path, size, known),
             [sources[row] for row in distinct],
             "Checking files",
         )

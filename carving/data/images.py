@@ -14,7 +14,10 @@ from typing import TypeVar
 
 import cv2
 import numpy as np
+import pillow_heif
 from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL.ImageFile import ImageFile
+from PIL.JpegImagePlugin import JpegImageFile
 
 from carving.arrays import Pixels
 from carving.errors import CarveError, counted, indented
@@ -31,19 +34,21 @@ MAX_FILE_BYTES = 2**30
 LARGE_PIXELS = 16_000_000  # decoding takes 10 to 20 bytes a pixel, so larger images take turns
 UNREADABLE_SHOWN = 10
 MAX_THREADS = 8  # each may hold one decoded photograph
-FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "GIF", "WEBP", "AVIF", "PPM")
-# HEIC and raw files cannot be read, but are listed so that they are reported and not passed over.
-SUFFIXES = frozenset(
-    f".{suffix}"
-    for family in (
-        "jpg jpeg jpe jfif png tif tiff bmp gif webp avif ppm pgm pnm",
-        "heic heif jxl jp2 dng cr2 nef arw",
-    )
-    for suffix in family.split()
+FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "GIF", "WEBP", "AVIF", "HEIF", "PPM")
+LEAST_DECODED = (
+    512  # pixels on each side, and twice what is kept: a larger JPEG is decoded at 1/2, 1/4 or 1/8
 )
+READABLE_SUFFIXES = frozenset(
+    ".jpg .jpeg .jpe .jfif .png .tif .tiff .bmp .gif .webp .avif .heic .heif .hif .ppm .pgm .pnm".split()  # noqa: SIM905
+)
+# These cannot be read, but are listed so that they are reported and not passed over.
+SUFFIXES = READABLE_SUFFIXES | {".jxl", ".jp2", ".dng", ".cr2", ".nef", ".arw"}
+
+Picture = Path | Image.Image
 
 _one_large_image = threading.Lock()
 
+pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS is checked instead
 
 
@@ -53,14 +58,14 @@ class UnreadableImageError(CarveError):
         self.cause = cause
 
 
-def load_image(path: Path, height: int, width: int) -> Pixels:
+def load_image(path: Picture, height: int, width: int, in_full: bool = False) -> Pixels:
     """(3, height, width) in BGR. The whole picture is squashed to fit, as Caffe's convert_imageset does."""
-    return _as_pixels(_resized(_read_rgb(path), height, width))
+    return _as_pixels(_resized(_read_rgb(path, None if in_full else max(height, width)), height, width))
 
 
-def load_centre_square(path: Path, side: int) -> Pixels:
+def load_centre_square(path: Picture, side: int) -> Pixels:
     """(3, side, side) in BGR: the middle of the picture, once its shortest side is scaled to `side`."""
-    rgb = _read_rgb(path)
+    rgb = _read_rgb(path, side)
     shortest = min(rgb.shape[:2])
     top, left = (rgb.shape[0] - shortest) // 2, (rgb.shape[1] - shortest) // 2
     # Cropping first costs the same for a banner of 10,000 x 1 pixels as for any other picture.
@@ -69,15 +74,15 @@ def load_centre_square(path: Path, side: int) -> Pixels:
 
 def load_with_thumbnail(path: Path, height: int, width: int, side: int) -> tuple[Pixels, Pixels]:
     """`load_image` at two sizes, decoding the file once."""
-    rgb = _read_rgb(path)
+    rgb = _read_rgb(path, max(height, width))
     return _as_pixels(_resized(rgb, height, width)), _as_pixels(_resized(rgb, side, side))
 
 
-def load_with_preview(path: Path, size: int, longest: int) -> tuple[Pixels, Pixels]:
-    """`load_image`, and the picture in its own proportions with no side over `longest`."""
-    rgb = _read_rgb(path)
+def load_preview(path: Path, longest: int) -> Pixels:
+    """The picture in its own proportions, with no side over `longest`."""
+    rgb = _read_rgb(path, longest // 2)
     height, width = (max(1, round(side * min(1, longest / max(rgb.shape)))) for side in rgb.shape[:2])
-    return _as_pixels(_resized(rgb, size, size)), _as_pixels(_resized(rgb, height, width))
+    return _as_pixels(_resized(rgb, height, width))
 
 
 def resize(image: Pixels, height: int, width: int) -> Pixels:
@@ -97,22 +102,25 @@ def check_size(path: Path) -> None:
 
 def check_header(path: Path) -> None:
     """Finds, without decoding, every fault but damage further into the file."""
-    with _opened(path):
+    with opened_image(path):
         pass
 
 
-def _read_rgb(path: Path) -> np.ndarray:
+def _read_rgb(picture: Picture, kept_side: int | None) -> np.ndarray:
     """(height, width, 3)"""
-    with (
-        _opened(path) as image,
-        _one_large_image if image.width * image.height > LARGE_PIXELS else nullcontext(),
-    ):
-        ImageOps.exif_transpose(image, in_place=True)
-        return np.asarray(_as_rgb(image))
+    if isinstance(picture, Image.Image):
+        return np.asarray(_as_rgb(ImageOps.exif_transpose(picture)))
+    with opened_image(picture) as image:
+        if kept_side and isinstance(image, JpegImageFile):
+            least = max(LEAST_DECODED, 2 * kept_side)
+            image.draft(None, (least, least))
+        with _one_large_image if image.width * image.height > LARGE_PIXELS else nullcontext():
+            ImageOps.exif_transpose(image, in_place=True)
+            return np.asarray(_as_rgb(image))
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def opened_image(path: Path) -> Iterator[ImageFile]:
     try:
         check_size(path)
         # Given a path, Pillow maps an uncompressed TIFF into memory, and garbles it if it is rotated.
@@ -170,6 +178,9 @@ def read_in_parallel(read: Callable[[T], R], items: Iterable[T]) -> Iterator[R |
         except UnreadableImageError as error:
             return error
 
+    if isinstance(items, Sequence) and len(items) == 1:  # starting a thread would take longer
+        yield attempt(items[0])
+        return
     threads = min(os.cpu_count() or 1, MAX_THREADS)
     pending: deque[Future[R | UnreadableImageError]] = deque()
     with ThreadPoolExecutor(threads) as pool:

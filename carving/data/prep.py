@@ -24,12 +24,12 @@ from carving.data.folder import (
     SplitRecord,
     split_record,
 )
-from carving.data.images import Unreadable, check_header, image_file_digest, load_image
+from carving.data.images import Unreadable, check_header, image_file_digest
 from carving.data.labelled import LabelledImages, check_amount
 from carving.data.pictures import read_pictures, save_pictures
-from carving.data.sources import AS_USUAL, read_source, read_without_attributes
+from carving.data.sources import AS_USUAL, open_source, read_source, read_without_attributes
 from carving.data.splits import Rows, arrange
-from carving.data.stores import ImageStore, ImageWriter, Spool, picture_digest
+from carving.data.stores import ImageStore, ImageWriter, Spool, digest_among, picture_digest
 from carving.data.tables import table_rows
 from carving.data.tables.reading import Reading
 from carving.errors import CarveError, counted, indented, some_of
@@ -64,8 +64,16 @@ def prepare_sources(
     """`sources` has the key train, and may have val and test. The folders `none` join train."""
     splits: dict[str, LabelledImages] = {}
     reading, own = options.reading, [*none, out, *sources.values()]
-    for name, source in sources.items():
-        splits[name] = read_source(source, reading, name == "test", own)
+    brought = open_source(sources["train"], reading, own)
+    if len(brought) == 1:
+        brought = {"train": next(iter(brought.values()))}
+    for name in SPLITS:
+        if name != "train" and name in sources:
+            splits[name] = read_source(sources[name], reading, name == "test", own)
+        elif name in brought:
+            splits[name] = brought[name](name == "test")
+        elif name == "train":
+            raise CarveError(f"{sources['train']} has no train split. Name the one to train on.")
         if reading.first_class is None:  # train has settled it, and a small split may lack a class
             reading = replace(reading, first_class=0)
     command = ["carve", "prep", str(sources["train"].absolute())]
@@ -309,10 +317,9 @@ def _up_to_date(out: Path, inputs: _Inputs, command: list[str]) -> DataFolder:
 def _renew_sources(data: DataFolder, inputs: _Inputs, command: list[str]) -> bool:
     """After the files were moved or renamed. Returns whether any was."""
     out, size = data.path, data.record.size
-    read = Unreadable().read(
-        lambda file: picture_digest(load_image(file, size, size)), inputs.files, "Reading images"
-    )
-    files_of: dict[str, list[Path]] = {}
+    known = {digest for name in data.record.splits for digest in data.stored(name).images.digests()}
+    read = Unreadable().read(lambda file: digest_among(file, size, known), inputs.files, "Reading images")
+    files_of: dict[str | None, list[Path]] = {}
     for position, digest in read:
         files_of.setdefault(digest, []).append(inputs.files[position].absolute())
     tables = {}

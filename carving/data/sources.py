@@ -1,17 +1,22 @@
-"""One split as the user names it: a folder with a sub-folder per attribute, or a table."""
+"""Labels as the user names them: a table, a folder per attribute, photos with keywords, or a published
+set."""
 
 import logging
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from carving.data.images import Unreadable
+from carving.data.keywords import read_keywords
 from carving.data.labelled import LabelledImages
 from carving.data.pictures import Pictures, read_pictures
+from carving.data.published import find_published
+from carving.data.published.layout import SPLIT_NAME, Published, Reader
 from carving.data.tables import read_table
 from carving.data.tables.names import with_class_names
 from carving.data.tables.reading import Reading
@@ -21,9 +26,6 @@ from carving.labels import columns_of, name_key, tidy
 
 log = logging.getLogger(__name__)
 
-SPLIT_FOLDER = re.compile(
-    r"(?:(train)(?:ing)?|(val|dev)(?:id|idation|elopment)?|(test)(?:ing)?) ?(?:set|data|images|[0-9]+)?"
-)
 UNLABELLED_FOLDER = re.compile(
     r"_?(unsorted|unlabell?ed|untagged|uncategori[sz]ed|unclassified|to ?(sort|do|label)|inbox)"
 )
@@ -35,13 +37,39 @@ def read_source(
 ) -> LabelledImages:
     """Says what it read. A `complete` source has every label of its images. `besides` are folders to leave
     out."""
+    splits = open_source(path, reading, besides)
+    if len(splits) > 1 and not (complete and "test" in splits):
+        raise CarveError(
+            f"{path} holds the splits {some_of(splits)}, and one is wanted here. Name that one's own file "
+            "or folder."
+        )
+    return splits["test" if len(splits) > 1 else next(iter(splits))](complete)
+
+
+def open_source(
+    path: Path, reading: Reading, besides: Collection[Path] = ()
+) -> dict[str, Callable[[bool], LabelledImages]]:
+    """A reader for each of a published data set's splits. Anything else is one split, train."""
     if not path.exists():
         raise CarveError(f"{path} does not exist. Name a label table, or a folder of attribute folders.")
-    if path.is_dir():
-        found, notes = _read_folder(path, reading, {folder.resolve() for folder in besides})
-        found = found.completed() if complete else found
-    else:
-        found, notes = read_table(path, reading, complete)
+
+    def read_folder(complete: bool) -> tuple[LabelledImages, list[str]]:
+        read = _read_keywords if reading.keywords else _read_folder
+        found, notes = read(path, reading, {folder.resolve() for folder in besides})
+        return found.completed() if complete else found, notes
+
+    published = None if reading.keywords and path.is_dir() else find_published(path, reading)
+    readers: Published = published or {
+        "train": read_folder if path.is_dir() else partial(read_table, path, reading)
+    }
+    return {
+        split: partial(_announced, f"{path}, {split}" if len(readers) > 1 else str(path), read)
+        for split, read in readers.items()
+    }
+
+
+def _announced(path: str, read: Reader, complete: bool) -> LabelledImages:
+    found, notes = read(complete)
     yes, no = int(found.labels.yes.sum()), int(found.labels.no.sum())
     counts = f"{yes:,} yes, {no:,} no, {found.labels.cells.size - yes - no:,} unknown"
     attributes = f"{counted(len(found.labels.names), 'attribute')} ({some_of(found.labels.names, 5)})"
@@ -63,6 +91,24 @@ def read_without_attributes(folder: Path) -> list[Path]:
         "".join(f"\n  {note}" for note in walk.notes()),
     )
     return images
+
+
+def _read_keywords(folder: Path, reading: Reading, besides: set[Path]) -> tuple[LabelledImages, list[str]]:
+    walk, unreadable = Walk(), Unreadable(skip=True)
+    others = besides - {folder.resolve(), *folder.resolve().parents}
+    images = [image for image in walk.images(folder) if others.isdisjoint(image.resolve().parents)]
+    keywords = dict(unreadable.read(read_keywords, images, "Reading keywords"))
+    unreadable.announce()
+    found = LabelledImages.of(
+        (images[row], (word for word in words if not reading.ignores(word)))
+        for row, words in keywords.items()
+    )
+    if not found.labels.names:
+        raise CarveError(
+            f"No photo in {folder} has a keyword. Have your photo app write its metadata to the files or "
+            "to sidecars."
+        )
+    return found, ["the photos' keywords", *walk.notes()]
 
 
 def _read_folder(folder: Path, reading: Reading, besides: set[Path]) -> tuple[LabelledImages, list[str]]:
@@ -88,7 +134,7 @@ def _read_folder(folder: Path, reading: Reading, besides: set[Path]) -> tuple[La
     if not images_of:
         raise CarveError(
             f"{folder} has no sub-folder with images. Put each image in a sub-folder named after its "
-            "attribute, or name a label table instead."
+            "attribute, name a label table, or pass --keywords if the photos carry keywords."
         )
     _refuse_splits(folder, [entry.name for entry in images_of])
     below = {
@@ -112,7 +158,7 @@ def _read_folder(folder: Path, reading: Reading, besides: set[Path]) -> tuple[La
 
 def _refuse_splits(folder: Path, names: list[str]) -> None:
     """One such name among others may be an attribute, as `train` is."""
-    splits = {name: match for name in names if (match := SPLIT_FOLDER.fullmatch(name_key(name)))}
+    splits = {name: match for name in names if (match := SPLIT_NAME.fullmatch(name_key(name)))}
     if len({match.lastindex for match in splits.values()}) > 1 or len(splits) == len(names):
         raise CarveError(
             f"The sub-folders of {folder} are splits ({some_of(splits)}), not attributes. "

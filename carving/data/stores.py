@@ -11,7 +11,7 @@ import math
 import mmap
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
@@ -22,6 +22,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from carving.arrays import Floats, Mask, Pixels
+from carving.data.images import load_image
 from carving.errors import CarveError
 from carving.files import read_arrays, short_digest, write_arrays
 from carving.formats.blobs import decode_datum, encode_datum
@@ -35,6 +36,12 @@ _open_stores: WeakValueDictionary[tuple[int, int], lmdb.Environment] = WeakValue
 
 def picture_digest(image: Pixels) -> str:
     return short_digest(image.tobytes())
+
+
+def digest_among(path: Path, size: int, stored: Container[str]) -> str | None:
+    """Which of the stored pictures the file is. Format 1 decoded a large JPEG in full."""
+    digests = (picture_digest(load_image(path, size, size, in_full)) for in_full in (False, True))
+    return next((digest for digest in digests if digest in stored), None)
 
 
 def label_checksum(row: Mask) -> str:

@@ -1,5 +1,6 @@
 """The interface between the toolkit and whatever runs a net."""
 
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -63,6 +64,19 @@ class Model:
     weights: Path
     mean: Floats  # (channels, height, width) as large as the input, or (channels, 1, 1)
     scale: float
+
+    @property
+    def key(self) -> object:
+        """Equal for equal models, so that an engine need not load one twice in a row."""
+        file = self.weights.stat()
+        return (
+            self.net.SerializeToString(),
+            self.weights.absolute(),
+            file.st_ino,
+            file.st_mtime_ns,
+            zlib.crc32(self.mean.tobytes()),
+            self.scale,
+        )
 
     @property
     def input_shape(self) -> tuple[int, ...]:

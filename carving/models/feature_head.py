@@ -1,7 +1,8 @@
 """A head on a frozen backbone's features, as a tagger."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -9,9 +10,10 @@ import numpy as np
 
 from carving.arrays import Floats, Pixels
 from carving.backbones.base import Backbone
+from carving.backbones.cache import FeatureCache
 from carving.backbones.features import stored_features
-from carving.data.stores import ImageStore, read_labels, write_labels
-from carving.models.tagger import Tagger, gather
+from carving.data.stores import ImageStore, picture_digest, read_labels, write_labels
+from carving.models.tagger import CaffeTagger, Tagger, gather
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,18 @@ class FeatureTagger(Tagger):
     def score_batches(self, images: Iterable[Pixels]) -> Iterator[Floats]:
         return self.head(self._batches(images))
 
+    def cached_score_batches(self, images: Sequence[Pixels]) -> Iterator[Floats]:
+        """Pictures are known by their pixels, so those that were trained on are there already."""
+        if not self._cache.is_writable:
+            return self.score_batches(images)
+        digests = list(map(picture_digest, images))
+        self._cache.add((digests[row], images[row]) for row in self._cache.missing(digests))
+        return self.head(self._cache.features(digests))
+
+    @cached_property
+    def _cache(self) -> FeatureCache:
+        return FeatureCache(self.backbone)
+
     def features(self, images: Iterable[Pixels], count: int) -> Floats:
         return gather(map(self.likeness, self._batches(images)), count, "Reading features")
 
@@ -70,3 +84,27 @@ class FeatureTagger(Tagger):
         if isinstance(images, ImageStore):
             return stored_features(self.backbone, images)
         return self.backbone.feature_batches(images)
+
+
+@dataclass
+class HeadTagger(FeatureTagger):
+    """Its head is a Caffe net."""
+
+    net: CaffeTagger = field(kw_only=True)
+    standardiser: Standardiser = field(kw_only=True)
+
+    @classmethod
+    def of(cls, backbone: Backbone, standardiser: Standardiser, net: CaffeTagger) -> Self:
+        def head(batches: Iterable[Floats]) -> Iterator[Floats]:
+            return net.score_batches(standardiser.inputs(batches))
+
+        return cls(
+            backbone,
+            head,
+            net.attributes,
+            net.image_size,
+            net.thresholds,
+            likeness=standardiser,
+            net=net,
+            standardiser=standardiser,
+        )

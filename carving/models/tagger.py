@@ -4,11 +4,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Generic, TypeVar
 
 import numpy as np
 
 from carving.arrays import Floats, Mask, Pixels
-from carving.data.images import UnreadableImageError, load_centre_square, load_image, read_in_parallel, resize
+from carving.data.images import (
+    Picture,
+    UnreadableImageError,
+    load_centre_square,
+    load_image,
+    read_in_parallel,
+    resize,
+)
 from carving.engines.base import Engine, Model
 from carving.methods.thresholds import decide
 from carving.progress import Progress
@@ -16,15 +24,20 @@ from carving.progress import Progress
 HEAT_GRID = 5  # crops to a side, each a third of it
 
 
+CHUNK = 128  # images that are decoded at a time
+
+Key = TypeVar("Key", Path, Path | int)
+
+
 @dataclass(frozen=True)
-class Predictions:
-    images: list[Path]  # those that could be read
+class Predictions(Generic[Key]):
+    images: list[Key]  # those that could be read; one that has no file stands as its position
     attributes: list[str]
     scores: Floats  # (images, attributes)
     decisions: Mask | None  # the same shape; a released model has none
     unreadable: list[UnreadableImageError]
 
-    def tags(self, fallback: int = 5) -> dict[Path, dict[str, float]]:
+    def tags(self, fallback: int = 5) -> dict[Key, dict[str, float]]:
         """Each image's attributes with their scores, best first. Without decisions, the best `fallback`."""
         tags = {}
         for row, (image, scores) in enumerate(zip(self.images, self.scores, strict=True)):
@@ -33,11 +46,22 @@ class Predictions:
             tags[image] = {self.attributes[column]: float(scores[column]) for column in said}
         return tags
 
-    def table(self, values: Floats | Mask) -> Iterator[Sequence[object]]:
+    def rows(self, values: Floats | Mask) -> Iterator[Sequence[object]]:
         """Of the scores or the decisions. Paths are absolute: in a table, others start at the table."""
-        yield ("image", *self.attributes)
-        for image, row in zip(self.images, values, strict=True):
-            yield (image.absolute(), *(row.astype(int) if row.dtype == bool else row))
+        cells: np.ndarray = values.astype(int) if values.dtype == bool else values
+        for row, image in enumerate(self.images):
+            yield (image.absolute() if isinstance(image, Path) else image, *cells[row])
+
+
+def joined(parts: Sequence[Predictions[Key]]) -> Predictions[Key]:
+    decisions = [part.decisions for part in parts if part.decisions is not None]
+    return Predictions(
+        [image for part in parts for image in part.images],
+        parts[0].attributes,
+        np.concatenate([part.scores for part in parts]),
+        np.concatenate(decisions) if decisions else None,
+        [error for part in parts for error in part.unreadable],
+    )
 
 
 class Tagger(ABC):
@@ -69,7 +93,7 @@ class Tagger(ABC):
         ]
         return np.concatenate(list(self.score_batches(crops))).T.reshape(-1, HEAT_GRID, HEAT_GRID)
 
-    def load(self, path: Path) -> Pixels:
+    def load(self, path: Picture) -> Pixels:
         """An image file as the model saw its training images."""
         return (
             load_centre_square(path, self.image_size[0])
@@ -91,11 +115,28 @@ class Tagger(ABC):
                 read.append(path)
                 yield image
 
-    def predict(self, paths: Sequence[Path]) -> Predictions:
-        read: list[Path] = []
-        errors: list[UnreadableImageError] = []
-        scores = self.scores(self.readable(paths, read, errors), len(paths)).reshape(-1, len(self.attributes))
-        return Predictions(read, self.attributes, scores, self.decide(scores), errors)
+    def cached_score_batches(self, images: Sequence[Pixels]) -> Iterator[Floats]:
+        """`score_batches`, through the feature cache if the model has features."""
+        return self.score_batches(images)
+
+    def predictions(
+        self, images: list[Key], batches: Iterable[Floats], errors: list[UnreadableImageError]
+    ) -> Predictions[Key]:
+        scores = np.concatenate(
+            [np.empty((0, len(self.attributes)), np.float32), *(batches if images else ())]
+        )
+        return Predictions(images, self.attributes, scores, self.decide(scores), errors)
+
+    def predict(self, paths: Sequence[Path]) -> Iterator[Predictions[Path]]:
+        """A few at a time, so that memory does not grow with their number."""
+        with Progress("Scoring", len(paths)) as bar:
+            for chunk in (paths[start : start + CHUNK] for start in range(0, len(paths), CHUNK)):
+                read: list[Path] = []
+                errors: list[UnreadableImageError] = []
+                images = list(self.readable(chunk, read, errors))
+                found = self.predictions(read, self.cached_score_batches(images), errors)
+                bar.update(len(chunk))
+                yield found
 
 
 @dataclass

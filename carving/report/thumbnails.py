@@ -11,7 +11,7 @@ from PIL import Image
 from carving.arrays import Pixels
 from carving.data.folder import DataFolder
 from carving.data.images import UnreadableImageError, load_image
-from carving.data.stores import picture_digest
+from carving.data.stores import digest_among, picture_digest
 
 SIDE = 256
 SIDE_WHEN_MANY = 160  # 40% of the bytes
@@ -51,7 +51,7 @@ class SplitPictures:
         stored, source = self._store.image(row), self._sources[row]
         if stored.shape[1] < side:
             with suppress(UnreadableImageError):
-                if picture_digest(load_image(source, *stored.shape[1:])) == picture_digest(stored):
+                if digest_among(source, stored.shape[1], [picture_digest(stored)]):
                     return load_image(source, side, side)
         return stored
 

@@ -21,8 +21,8 @@ import carving
 from carving.arrays import Floats, Pixels
 from carving.data.answers import NEW_ATTRIBUTE, UNDO, WORDS, read_answers
 from carving.data.folder import DataFolder
-from carving.data.images import UnreadableImageError, load_with_preview
-from carving.data.stores import picture_digest
+from carving.data.images import UnreadableImageError, load_preview
+from carving.data.stores import digest_among
 from carving.errors import CarveError
 from carving.files import write_rows
 from carving.models.explain import spread_out, with_heat
@@ -112,8 +112,8 @@ class Reviewer:
         row = view.row_of[digest]
         stored = shown = view.data.stored("train").images.image(row)
         with suppress(UnreadableImageError):
-            as_stored, large = load_with_preview(view.sources[row], view.data.record.size, LARGEST_SIDE)
-            shown = large if picture_digest(as_stored) == digest else stored
+            if digest_among(view.sources[row], view.data.record.size, [digest]):
+                shown = load_preview(view.sources[row], LARGEST_SIDE)
         if heat_of is not None:
             shown = with_heat(shown, self.models.submit(self._heat, stored, heat_of).result())
         content = io.BytesIO()

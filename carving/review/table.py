@@ -12,9 +12,9 @@ import numpy as np
 
 from carving.data.answers import ANSWERS, Answer, append_answers, standing
 from carving.data.folder import SOURCES, DataFolder
-from carving.data.images import UnreadableImageError, load_image
+from carving.data.images import UnreadableImageError
 from carving.data.labelled import LabelledImages
-from carving.data.stores import picture_digest
+from carving.data.stores import digest_among
 from carving.data.tables import table_rows
 from carving.data.tables.locate import FileFinder
 from carving.data.tables.marks import answer_in
@@ -114,14 +114,14 @@ class _PictureFinder:
     def _by_content(self, path: Path) -> str | None:
         size, stored = self._data.record.size, self._by_path.get(path)
         try:
-            shown = picture_digest(load_image(path, size, size))
+            shown = digest_among(path, size, self._known)
         except UnreadableImageError:
             return stored
         if stored and stored != shown:
             raise CarveError(
                 f"{path} is no longer the picture that was asked about. Put the files back as they were."
             )
-        return shown if shown in self._known else None
+        return shown
 
 
 def corrected_rows(data: DataFolder, splits: Sequence[str]) -> Iterator[Sequence[object]]:

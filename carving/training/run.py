@@ -31,7 +31,7 @@ from carving.formats.prototxt import read_net
 from carving.formats.snapshots import Snapshot
 from carving.formats.weights import match_weights
 from carving.methods.teacher import View
-from carving.models.feature_head import FeatureTagger, Standardiser
+from carving.models.feature_head import HeadTagger, Standardiser
 from carving.models.named_head import NamedHead, NamedTagger
 from carving.models.tagger import CaffeTagger, Tagger
 from carving.nets.folder import DEPLOY, TRAIN_VAL
@@ -221,15 +221,7 @@ class RunFolder:
         net = self.best_net(engine)
         if self.record.kind == "caffe-net":
             return net
-        backbone, standardiser = self.features(engine)
-        return FeatureTagger(
-            backbone,
-            lambda batches: net.score_batches(standardiser.inputs(batches)),
-            net.attributes,
-            net.image_size,
-            net.thresholds,
-            likeness=standardiser,
-        )
+        return HeadTagger.of(*self.features(engine), net)
 
     def named_tagger(self, backbone: NamedBackbone) -> NamedTagger:
         copy, _folder = self._best_weights()

@@ -11,19 +11,31 @@ from carving.data.tables.columns import ABSENT, Columns
 from carving.data.tables.lists import read_list
 from carving.data.tables.locate import FileFinder
 from carving.data.tables.names import with_class_names
-from carving.data.tables.reading import Reading
-from carving.data.tables.text import find_sheet, read_listing
+from carving.data.tables.reading import Entries, Reading
+from carving.data.tables.text import Sheet, find_sheet, read_listing
 from carving.errors import CarveError
 from carving.labels import NO, YES
 
 
 def read_table(path: Path, reading: Reading, complete: bool) -> tuple[LabelledImages, list[str]]:
     """Also how it was read. In a `complete` table that cannot say no, what is not listed is no."""
-    files, text = FileFinder(Path(reading.root or path.parent)), read_listing(path)
+    text = read_listing(path)
     if sheet := find_sheet(path, text, reading.image_column):
-        entries = Columns(sheet, reading, complete).entries() if any(sheet.rows()) else None
-    else:
-        entries = read_list(path, text, reading, complete, lambda image: files.find(image).exists())
+        return read_sheet(sheet, reading, complete)
+    files = FileFinder(Path(reading.root or path.parent))
+    entries = read_list(path, text, reading, complete, lambda image: files.find(image).exists())
+    return _located(entries, path, reading, complete)
+
+
+def read_sheet(sheet: Sheet, reading: Reading, complete: bool) -> tuple[LabelledImages, list[str]]:
+    entries = Columns(sheet, reading, complete).entries() if any(sheet.rows()) else None
+    return _located(entries, sheet.path, reading, complete)
+
+
+def _located(
+    entries: Entries | None, path: Path, reading: Reading, complete: bool
+) -> tuple[LabelledImages, list[str]]:
+    files = FileFinder(Path(reading.root or path.parent))
     if not entries or not entries.images:
         raise CarveError(f"{path} lists no images. Add a row for each image.")
     labels = with_class_names(entries.labels, reading, path)

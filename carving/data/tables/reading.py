@@ -22,6 +22,7 @@ class Reading:
     unknown: str | None = None  # the mark for "nobody looked"
     empty: Literal["skip", "none"] = "skip"  # a training row that names no attribute
     subfolders: Literal["ignore", "labels"] | None = None  # the folders inside an attribute's folder
+    keywords: bool = False  # a folder's labels are the keywords of its photos
 
     def __post_init__(self) -> None:
         if self.empty not in ("skip", "none") or self.subfolders not in (None, "ignore", "labels"):
@@ -37,7 +38,8 @@ class Reading:
             if getattr(self, one.name) != one.default
         }
         return [
-            f"--{name.replace('_', '-')}={','.join(value) if isinstance(value, tuple) else value}"
+            f"--{name.replace('_', '-')}"
+            + ("" if value is True else f"={','.join(value) if isinstance(value, tuple) else value}")
             for name, value in chosen.items()
         ]
 

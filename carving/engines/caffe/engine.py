@@ -111,9 +111,11 @@ class CaffeEngine(Engine):
 
     def _load(self, model: Model, images: Iterable[Pixels]) -> Iterator[Pixels]:
         """Gives the worker the model, and then yields the batches of crops for it."""
-        self._open_net(model.net)
-        mean = model.mean.astype(np.float32)
-        self._worker.call("load", weights=str(model.weights.absolute()), mean=mean, scale=model.scale)
+        if self._worker.model != (key := model.key):
+            self._open_net(model.net)
+            mean = model.mean.astype(np.float32)
+            self._worker.call("load", weights=str(model.weights.absolute()), mean=mean, scale=model.scale)
+            self._worker.model = key
         batch_size, _, height, width = model.input_shape
         crops = (centre_crop(image, height, width) for image in images)
         while batch := list(islice(crops, batch_size)):  # the last may be short, so each image occurs once

@@ -17,6 +17,7 @@ class WorkerProcess:
 
     def __init__(self, interpreter: Interpreter, gpu: bool) -> None:
         self._interpreter, self._gpu = interpreter, gpu
+        self.model: object = None  # the key of the one that it holds
         self._process: subprocess.Popen[bytes] | None = None
         self.caffe_version = self._start()
 
@@ -33,6 +34,8 @@ class WorkerProcess:
         return str(self.call("start", gpu=self._gpu)["version"])
 
     def call(self, method: str, **arguments: Any) -> worker.Message:
+        if not method.startswith("forward"):
+            self.model = None
         if not self._process:
             self._start()
         try:
@@ -59,7 +62,7 @@ class WorkerProcess:
 
     def close(self) -> None:
         """Kills the worker at once: it holds nothing that is not on the disk or can be computed again."""
-        process, self._process = self._process, None
+        process, self._process, self.model = self._process, None, None
         if process:
             process.kill()
             with suppress(BrokenPipeError), process:  # closes the pipes and waits

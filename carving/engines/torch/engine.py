@@ -57,6 +57,7 @@ class TorchEngine(Engine):
         self.images = DeviceImages(self.device, devices.image_budget(self.device))
         self.workspace = devices.workspace(self.device)
         self._latest: _Latest | None = None
+        self._scorer: tuple[object, Net, Transform] | None = None  # the last model read from a file
 
     def parameter_shapes(self, net: NetParameter) -> Shapes:
         return self._deploy(net).shapes
@@ -93,7 +94,7 @@ class TorchEngine(Engine):
             start = Checkpoint(
                 read_weights(stage.initial_weights) if stage.initial_weights else {}, SolverMemory()
             )
-        self._latest = None
+        self._latest = self._scorer = None
         folder = stage.end.folder
         fillers, crops, dropout = map(int, np.random.SeedSequence(stage.solver.random_seed).generate_state(3))
         feeder = Feeder(folder, self.images, self.dtype, np.random.default_rng(crops))
@@ -127,17 +128,26 @@ class TorchEngine(Engine):
     def _run(
         self, model: Model, images: Iterable[Pixels], keep: Sequence[str], batch_size: int
     ) -> Iterator[Blobs]:
-        # With a batch's statistics, BatchNorm would also change the weights that are held for training.
-        net = self._deploy(with_stored_statistics(model.net))
-        kept = self._in_memory(model.weights)
-        net.load(kept.weights if kept else read_weights(model.weights))
-        _, _, height, width = model.input_shape
-        transform = Transform(model.mean, model.scale, (height, width), self.device, self.dtype, self.order)
+        net, transform = self._loaded(model)
         for batch in self.images.batches(images, batch_size):
             yield net.forward({model.net.layer[0].top[0]: transform.centred(batch)}, keep)[0]
 
+    def _loaded(self, model: Model) -> tuple[Net, Transform]:
+        kept = self._in_memory(model.weights)
+        key = None if kept else model.key
+        if self._scorer and self._scorer[0] == key:
+            return self._scorer[1:]
+        self._scorer = None
+        # With a batch's statistics, BatchNorm would also change the weights that are held for training.
+        net = self._deploy(with_stored_statistics(model.net))
+        net.load(kept.weights if kept else read_weights(model.weights))
+        _, _, height, width = model.input_shape
+        transform = Transform(model.mean, model.scale, (height, width), self.device, self.dtype, self.order)
+        self._scorer = None if kept else (key, net, transform)
+        return net, transform
+
     def close(self) -> None:
-        self._latest = None
+        self._latest = self._scorer = None
         self.images = DeviceImages(self.device, 0)
 
 

@@ -59,7 +59,9 @@ def _axis(size: int, kernel: int, pad: int) -> Axis:
 def pays(x: Tensor, weights: Tensor, pad: tuple[int, int]) -> bool:
     """For a convolution with stride 1 and no dilation. It needs many channels and a small image."""
     (batch, channels, height, width), (outputs, per_group, *kernel) = x.shape, weights.shape
-    if not (x.is_cpu and x.dtype == torch.float32 and all(size in KERNELS for size in kernel)):
+    if torch.compiler.is_exporting() or not (
+        x.is_cpu and x.dtype == torch.float32 and all(size in KERNELS for size in kernel)
+    ):
         return False
     rows, columns = map(_axis, (height, width), kernel, pad)
     (out_h, wide_h), (out_w, wide_w) = rows.output.shape, columns.output.shape

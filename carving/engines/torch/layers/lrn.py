@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Size, Tensor
+from torch.nn import functional
 
 from carving.engines.torch.layers.base import BlobSpec, Layer, product
 from carving.engines.torch.layers.pooling import Window, mean_pool
@@ -36,6 +37,9 @@ class LRN(Layer):
         if p.norm_region == LRNParameter.WITHIN_CHANNEL:
             mean_square = mean_pool(x * x, Window([p.local_size] * 2, [1, 1], [p.local_size // 2] * 2))
             return x * (1 + p.alpha * mean_square) ** -p.beta
+        if torch.compiler.is_exporting():  # the chunks below would fix the number of images
+            window_sum = functional.conv2d(x * x, self._band[:, :, None, None])
+            return x * (p.k + p.alpha / p.local_size * window_sum) ** -p.beta
         normalise: Callable[..., Tensor] = _AcrossChannels.apply
         band = self._band.to(x.dtype)
         if self.context.order != torch.channels_last:

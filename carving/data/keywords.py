@@ -1,0 +1,154 @@
+"""The keywords of a photo library: read from a photo or its XMP sidecar, and added to the sidecar alone.
+
+darktable and digiKam name a sidecar `photo.jpg.xmp`, and Lightroom `photo.xmp`.
+"""
+
+import shutil
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Literal
+
+import ftfy
+from lxml import etree
+from PIL import ExifTags, IptcImagePlugin
+
+from carving.data.images import READABLE_SUFFIXES, UnreadableImageError, opened_image
+from carving.errors import CarveError
+from carving.files import replacing
+from carving.labels import name_key, tidy
+
+SidecarName = Literal["long", "short"]
+
+RDF, DC = "http://www.w3.org/1999/02/22-rdf-syntax-ns#", "http://purl.org/dc/elements/1.1/"
+SUBJECT = f"{{{DC}}}subject"
+# The apps prefer these to dc:subject. Each has its mark between the levels of a keyword.
+TREES = {
+    "{http://ns.adobe.com/lightroom/1.0/}hierarchicalSubject": "|",
+    "{http://www.digikam.org/ns/1.0/}TagsList": "/",
+}
+EMPTY = f'<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:RDF xmlns:rdf="{RDF}"/></x:xmpmeta>'.encode()
+IPTC_KEYWORDS = (2, 25)
+MAX_SIDECAR_BYTES = 64 * 2**20
+
+
+class Packet:
+    """An XMP document. What it does not know stays as it is."""
+
+    def __init__(self, content: bytes, source: Path) -> None:
+        parser = etree.XMLParser(resolve_entities=False, strip_cdata=False)
+        try:
+            self._root = etree.fromstring(content.rstrip(b"\0") if content[:2] == b"<?" else content, parser)
+            self._rdf = next(self._root.iter(f"{{{RDF}}}RDF"))
+        except (etree.XMLSyntaxError, StopIteration) as error:
+            cause = str(error) or "there is no rdf:RDF"
+            raise UnreadableImageError(
+                source, f"its XMP is damaged ({cause}); save it again in your photo app"
+            ) from None
+
+    @classmethod
+    def of_sidecar(cls, path: Path) -> "Packet":
+        if path.stat().st_size > MAX_SIDECAR_BYTES:
+            raise UnreadableImageError(path, f"over the limit of {MAX_SIDECAR_BYTES >> 20} MB for a sidecar")
+        return cls(path.read_bytes() or EMPTY, path)
+
+    def _properties(self, tag: str) -> list[etree._Element]:
+        return self._rdf.findall(f"*/{tag}")
+
+    def _items(self, tag: str) -> list[str]:
+        items = (item for one in self._properties(tag) for item in one.findall(f"*/{{{RDF}}}li") or [one])
+        texts = [*(item.text for item in items), *(description.get(tag) for description in self._rdf)]
+        return [tidy(text) for text in texts if text and text.strip()]
+
+    def keywords(self) -> list[str] | None:
+        """None if it does not speak of them. darktable's notes to itself, such as darktable|exported, are
+        none."""
+        paths = [item.split(mark) for tag, mark in TREES.items() for item in self._items(tag)]
+        notes = {level for path in paths if path[0] == "darktable" for level in path}
+        found = [word for word in self._items(SUBJECT) if word not in notes]
+        found += [path[-1] for path in paths if path[0] != "darktable"]
+        return found if found or self._properties(SUBJECT) else None
+
+    def add(self, keywords: Iterable[str]) -> bool:
+        """Returns whether any was new."""
+        had = set(map(name_key, self.keywords() or ()))
+        new = [word for key, word in {name_key(word): word for word in keywords}.items() if key not in had]
+        for tag in [SUBJECT, *filter(self._items, TREES)] if new else ():
+            bag = self._list_of(tag)
+            for word in new:
+                etree.SubElement(bag, f"{{{RDF}}}li").text = word
+        return bool(new)
+
+    def _list_of(self, tag: str) -> etree._Element:
+        if (found := self._rdf.find(f"*/{tag}/*")) is not None:
+            return found
+        lone = self._items(tag)  # written as plain text, which the standard does not allow
+        for description in self._rdf.iterchildren(etree.Element):
+            description.attrib.pop(tag, "")
+            for old in description.findall(tag):
+                description.remove(old)
+        if (parent := self._rdf.find(f"{{{RDF}}}Description")) is None:
+            parent = etree.SubElement(self._rdf, f"{{{RDF}}}Description", {f"{{{RDF}}}about": ""})
+        bag = etree.SubElement(etree.SubElement(parent, tag, nsmap={"dc": DC}), f"{{{RDF}}}Bag")
+        for word in lone:
+            etree.SubElement(bag, f"{{{RDF}}}li").text = word
+        return bag
+
+    def write(self, path: Path) -> None:
+        path = path.resolve()
+        with replacing(path) as partial:
+            partial.write_bytes(etree.tostring(self._root.getroottree(), encoding="utf-8") + b"\n")
+            if path.exists():
+                shutil.copymode(path, partial)
+
+
+def read_keywords(photo: Path) -> list[str]:
+    """A sidecar's are the newer ones: removing a keyword in an app may leave it in the photo."""
+    found = [Packet.of_sidecar(path).keywords() for path in _sidecars(photo)]
+    if any(one is not None for one in found):
+        return [word for one in found for word in one or ()]
+    return _embedded(photo)
+
+
+def add_keywords(photo: Path, keywords: Sequence[str], name: SidecarName) -> None:
+    """To every sidecar that the photo has, and to a new one of that name."""
+    if not keywords:
+        return
+    wanted = photo.with_name(f"{photo.name}.xmp") if name == "long" else photo.with_suffix(".xmp")
+    if name == "short" and _has_namesake(photo):
+        raise CarveError(f"{wanted} would stand for two photos. Rename one, or leave out --xmp-name short.")
+    packets = {path: Packet.of_sidecar(path) for path in _sidecars(photo)}
+    if wanted.name.casefold() not in [path.name.casefold() for path in packets]:
+        packets[wanted] = Packet(EMPTY, wanted)
+    had = read_keywords(photo)  # a sidecar that begins to speak of keywords hides the others
+    for path, packet in packets.items():
+        if packet.add([*(had if packet.keywords() is None else ()), *keywords]):
+            packet.write(path)
+
+
+def _sidecars(photo: Path) -> list[Path]:
+    def existing(stem: str) -> list[Path]:
+        return [path for suffix in (".xmp", ".XMP") if (path := photo.with_name(stem + suffix)).is_file()][:1]
+
+    short = existing(photo.stem) if photo.suffix else []
+    return existing(photo.name) + (short if short and not _has_namesake(photo) else [])
+
+
+def _has_namesake(photo: Path) -> bool:
+    """Such as a.png beside a.jpg. A raw file beside its JPEG is the same picture."""
+    others = (photo.with_suffix(one) for suffix in READABLE_SUFFIXES for one in (suffix, suffix.upper()))
+    return any(other.exists() and not other.samefile(photo) for other in others)
+
+
+def _embedded(photo: Path) -> list[str]:
+    """XMP's, or else those of the two older standards."""
+    with opened_image(photo) as image:
+        if image.format == "PNG" and "xmp" not in image.info:
+            image.load()  # its text may follow its pixels
+        xmp = image.info.get("xmp")
+        if xmp and (found := Packet(xmp, photo).keywords()):
+            return found
+        iptc = (IptcImagePlugin.getiptcinfo(image) or {}).get(IPTC_KEYWORDS, [])
+        words = [ftfy.guess_bytes(word)[0] for word in ([iptc] if isinstance(iptc, bytes) else iptc)]
+        windows = bytes(image.getexif().get(ExifTags.Base.XPKeywords, b""))
+        words += windows.decode("utf-16-le", "replace").rstrip("\0").split(";")
+    return [tidy(word) for word in words if word.strip()]

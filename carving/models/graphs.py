@@ -1,0 +1,144 @@
+"""Each kind of tagger once more, as PyTorch operations from raw pixels to scores, for an exporter to
+trace."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from carving.backbones.base import Backbone, JoinedBackbone
+from carving.engines.torch.checkpoints import read_weights
+from carving.engines.torch.layers.base import Context
+from carving.engines.torch.net import Net
+from carving.errors import CarveError
+from carving.formats.caffe_pb2 import TEST
+from carving.formats.deploy import with_stored_statistics
+from carving.models.feature_head import HeadTagger
+from carving.models.named_head import SILENCED, NamedTagger
+from carving.models.names import KINDS, best_windows
+from carving.models.tagger import CaffeTagger, Tagger
+
+Step = Callable[[Tensor], Tensor]
+
+
+class TaggerGraph(torch.nn.Module):
+    """RGB uint8 (images, height, width, 3) -> scores and answers (images, attributes)."""
+
+    def __init__(self, tagger: Tagger) -> None:
+        super().__init__()
+        self._size, self._thresholds = tagger.image_size, _tensor(tagger.thresholds)
+        self.nets = torch.nn.ModuleList()  # so that the exporter takes their weights as parameters
+        if isinstance(tagger, CaffeTagger):
+            self._steps = [_caffe_net(tagger)]
+        elif isinstance(tagger, NamedTagger):
+            self._steps = [self._backbone(tagger.backbone), _named_head(tagger)]
+        else:
+            assert isinstance(tagger, HeadTagger)
+            mean, scale = _tensor(tagger.standardiser.mean), _tensor(tagger.standardiser.scale)
+            self._steps = [
+                self._backbone(tagger.backbone),
+                lambda x: ((x - mean) * scale)[:, :, None, None],
+                _caffe_net(tagger.net),
+            ]
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        x = resized(images.permute(0, 3, 1, 2).float(), *self._size)[:, [2, 1, 0]]
+        for step in self._steps:
+            x = step(x)
+        return x, x >= self._thresholds
+
+    def _backbone(self, backbone: Backbone) -> Step:
+        if isinstance(backbone, JoinedBackbone):
+            parts = list(map(self._backbone, backbone.parts))
+            return lambda bgr: torch.cat([part(bgr) for part in parts], dim=1)
+        if not (traced := backbone.traceable()):
+            raise CarveError(
+                f"{backbone.name} is no neural net, so ONNX cannot hold it. Train with --net best or "
+                "dinov2-small."
+            )
+        net, features = traced
+        self.nets.append(net)
+        return lambda bgr: features(resized(bgr, backbone.size, backbone.size)[:, [2, 1, 0]])
+
+
+def resized(x: Tensor, height: int, width: int) -> Tensor:
+    """As `data.images` resizes: first the width, each time to whole levels."""
+    x = (x @ _resampling(x.shape[3], width).T).round()
+    return (_resampling(x.shape[2], height) @ x).round()
+
+
+def _resampling(before: int, after: int) -> Tensor:
+    """(after, before): the mean over an area when shrinking, and else linear. `before` may be symbolic."""
+    source, target = (
+        torch.arange(before, dtype=torch.float32),
+        torch.arange(after, dtype=torch.float32)[:, None],
+    )
+    last = source.max()
+    step = (last + 1) / after
+    area = (
+        torch.minimum(source + 1, (target + 1) * step) - torch.maximum(source, target * step)
+    ).relu() / step
+    linear = (1 - (torch.minimum(((target + 0.5) * step - 0.5).relu(), last) - source).abs()).relu()
+    return torch.where(step > 1, area, linear)
+
+
+def _caffe_net(tagger: CaffeTagger) -> Step:
+    model, (_, _, height, width) = tagger.model, tagger.model.input_shape
+    net = Net(with_stored_statistics(model.net), Context(TEST, torch.Generator()))
+    net.load(read_weights(model.weights))
+    for layer in net.layers:
+        layer.blobs = [blob.contiguous() for blob in layer.blobs]
+    mean, blob = _tensor(model.mean), tagger.score_blob
+
+    def scores(bgr: Tensor) -> Tensor:
+        top, left = (bgr.shape[2] - height) // 2, (bgr.shape[3] - width) // 2
+        x = (bgr[:, :, top : top + height, left : left + width] - mean) * model.scale
+        found = net.forward({model.net.layer[0].top[0]: x}, [blob])[0][blob]
+        return (found.flatten(2).mean(2) if found.dim() > 2 else found)[:, : len(tagger.attributes)]
+
+    return scores
+
+
+def _named_head(tagger: NamedTagger) -> Step:
+    """`NamedHead.scores`."""
+    head, (width, windows_width) = (
+        {name: _tensor(value) for name, value in vars(tagger.named).items()},
+        tagger.backbone.blocks[:2],
+    )
+    thresholds, best = _tensor(tagger.thresholds).clamp(min=1e-12), best_windows(windows_width // width)
+
+    def scores(features: Tensor) -> Tensor:
+        whole, windows, others = (
+            features[:, :width],
+            features[:, width : width + windows_width],
+            features[:, width + windows_width :],
+        )
+        windows = windows.unflatten(1, (-1, width))
+        x = torch.cat([whole, windows.mean(1), *([others] if others.shape[1] else [])], dim=1)
+        ranked = (windows @ head["vectors"].T).topk(max(best), dim=1).values
+        opinions = torch.stack(
+            [whole @ head["vectors"].T, *(ranked[:, :count].mean(1) for count in best)], dim=2
+        )
+        own = (opinions - head["opinion_mean"]) * head["opinion_scale"]
+        by_name = (
+            own * head["opinion_weights"][:, :KINDS]
+            + own.mean(1, keepdim=True) * head["opinion_weights"][:, KINDS:]
+        )
+        logits = (x - head["mean"]) * head["scale"] @ head["weights"] + by_name.sum(2) + head["bias"]
+        found = (
+            torch.nn.functional.pad(logits, (0, 1)).softmax(1)[:, :-1]
+            if tagger.is_softmax
+            else logits.sigmoid()
+        )
+        support, excess = (own * head["support_weights"]).sum(2) + head["support_bias"], found / thresholds
+        supported = ((excess >= 1) & (support >= 0)).float().amax(1, keepdim=True)
+        return found * torch.maximum(
+            supported, (SILENCED / excess.amax(1, keepdim=True).clamp(min=1e-12)).clamp(max=1)
+        )
+
+    return scores
+
+
+def _tensor(values: object) -> Tensor:
+    return torch.from_numpy(np.array(values, np.float32))
