@@ -3,7 +3,6 @@
 import re
 import shlex
 import shutil
-import signal
 import subprocess
 import urllib.request
 
@@ -31,7 +30,7 @@ def test_every_command_of_the_short_path(landscapes, tiny_best, carve, tmp_path,
                 with urllib.request.urlopen(server.stdout.readline().split()[-1]) as page:
                     assert b"Yes" in page.read()
             finally:
-                server.send_signal(signal.SIGINT)
+                server.terminate()
     assert (tmp_path / "runs/photos/report/index.html").is_file()
     assert (tmp_path / "new-photos/a.jpg.xmp").is_file()
 

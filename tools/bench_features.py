@@ -49,7 +49,7 @@ def compare_features(backbone: Backbone, files: Sequence[Path], rounds: int) -> 
                 Image.open(file).convert("RGB").resize((backbone.size,) * 2)
                 for file in files[start : start + PLAIN_BATCH]
             ]
-            batch = torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2).float()
+            batch = torch.from_numpy(np.array(images)).permute(0, 3, 1, 2).float()
             for model in models:
                 model(batch)
 

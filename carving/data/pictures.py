@@ -22,6 +22,7 @@ THUMBNAIL = 64
 HASH_SIDE, HASH_BITS, GRID = 16, 256, 8
 MOST_BITS = 56  # copies of real photos differ in up to about 40 bits, and other photos in 70 or more
 MOST_LEVELS = 24  # in any cell and colour; copies reach 14
+PLAIN_BITS, PLAIN_LEVELS = 64, 4  # a hash with fewer ones is mostly ties, so the colours alone must tell
 PROBES = 48
 CANDIDATES = 16  # for one picture in one probe
 
@@ -82,7 +83,9 @@ class Pictures:
         flipped = self.fingerprints[rows, :hashed] ^ others.fingerprints[theirs, :hashed]
         alike: Mask = np.bitwise_count(flipped).sum(axis=1) <= MOST_BITS
         ours = self.fingerprints[rows[alike], hashed:].astype(np.int16)
-        alike[alike] = abs(ours - others.fingerprints[theirs[alike], hashed:]).max(axis=1) <= MOST_LEVELS
+        is_plain = np.bitwise_count(self.fingerprints[rows[alike], :hashed]).sum(axis=1) < PLAIN_BITS
+        levels = abs(ours - others.fingerprints[theirs[alike], hashed:]).max(axis=1)
+        alike[alike] = levels <= np.where(is_plain, PLAIN_LEVELS, MOST_LEVELS)
         return alike
 
 

@@ -26,7 +26,7 @@ HEAT_GRID = 5  # crops to a side, each a third of it
 
 CHUNK = 128  # images that are decoded at a time
 
-Key = TypeVar("Key", Path, Path | int)
+Key = TypeVar("Key", bound=Path | int)
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,8 @@ class Predictions(Generic[Key]):
     def rows(self, values: Floats | Mask) -> Iterator[Sequence[object]]:
         """Of the scores or the decisions. Paths are absolute: in a table, others start at the table."""
         cells: np.ndarray = values.astype(int) if values.dtype == bool else values
-        for row, image in enumerate(self.images):
-            yield (image.absolute() if isinstance(image, Path) else image, *cells[row])
+        names = [image.absolute() if isinstance(image, Path) else image for image in self.images]
+        return ((names[row], *cells[row]) for row in range(len(names)))
 
 
 def joined(parts: Sequence[Predictions[Key]]) -> Predictions[Key]:

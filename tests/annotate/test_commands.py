@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import f1_score, label_ranking_average_precision_score
 
+from carving import api
 from carving.annotate.folder import AnnotatorFolder
 from carving.data.folder import DataFolder
 from carving.errors import CarveError
@@ -14,7 +15,6 @@ from carving.folders import locked
 from tests.annotate.collection import CONCEPTS, train_words
 from tests.support import ROOT, contents, read_csv
 
-FIXTURE = ROOT / "tests/fixtures/annotator-v1"
 # Runs `carve`, which kills itself just before its n-th rename: the last moment at which a file is unfinished.
 KILLED = """
 import os, sys
@@ -38,7 +38,7 @@ def test_a_moved_annotator_predicts_alone_what_eval_scores(annotator, collection
     rows = read_csv(collection / "test.csv")
     truth = np.array([[name in row["labels"].split(";") for name in CONCEPTS[:3]] for row in rows])
     tagger = AnnotatorFolder.open(moved).tagger(engine)
-    scores = tagger.predict([collection / row["image"] for row in rows]).scores
+    scores = next(tagger.predict([collection / row["image"] for row in rows])).scores
     said = tagger.decide(scores)
     assert tagger.attributes == CONCEPTS
     assert not said[:, 3].any()
@@ -51,12 +51,13 @@ def test_a_moved_annotator_predicts_alone_what_eval_scores(annotator, collection
     assert found["mf_samples"] > 0.9 > printed["rules"]["frequency"]["mf_samples"]
 
 
-def test_the_first_format_still_opens(collection, caffe):
-    expected = json.loads((FIXTURE / "predictions.json").read_text())
-    tagger = AnnotatorFolder.open(FIXTURE / "annotator").tagger(caffe)
-    scores = tagger.predict([collection / image for image in expected["images"]]).scores
-    np.testing.assert_allclose(scores, expected["scores"], atol=1e-4)
-    assert tagger.decide(scores).tolist() == expected["decisions"]
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_format_still_opens(collection, version):
+    fixture = ROOT / f"tests/fixtures/annotator-v{version}"
+    expected = json.loads((fixture / "predictions.json").read_text())
+    found = api.predict(fixture / "annotator", [collection / image for image in expected["images"]])
+    np.testing.assert_allclose(found.scores, expected["scores"], atol=1e-4)
+    assert found.decisions.tolist() == expected["decisions"]
 
 
 def test_killed_again_and_again_it_ends_with_the_same_bytes(annotator, collection, tmp_path):

@@ -52,3 +52,11 @@ def test_the_comparisons_grow_with_the_pictures_and_not_with_their_pairs(monkeyp
         assert (ours.find_in(theirs) < 0).all()
         totals.append(sum(compared))
     assert totals[1] < 20 * totals[0]
+
+
+def test_plain_pictures_of_another_shade_are_no_copies():
+    def plain(level):
+        image = np.full((3, 16, 16), level, np.uint8)
+        return Pictures.of([(picture_digest(image), fingerprint(image))])
+
+    assert [int(plain(10).find_in(plain(level))[0]) for level in (12, 20)] == [0, -1]

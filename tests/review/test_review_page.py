@@ -3,7 +3,6 @@
 import http.client
 import json
 import shutil
-import signal
 import subprocess
 from contextlib import closing, contextmanager
 from urllib.parse import urlsplit
@@ -137,7 +136,7 @@ def test_the_grid_learning_a_new_attribute_and_the_table(own_landscapes, open_ta
 
         tab.set_viewport_size({"width": 360, "height": 700})
         assert tab.evaluate("document.documentElement.scrollWidth") == 360
-        server.send_signal(signal.SIGINT)
+        server.terminate()
         assert server.wait() == 0
     assert (
         RunFolder.open(own_landscapes.run).best_stage().answers == 25
