@@ -32,6 +32,7 @@ from carving.methods.teacher import Teacher
 
 SELECTION = 0.95
 OWN_DECAY, SHARED_DECAY, BIAS_DECAY = 30.0, 0.1, 0.1  # on a[m], on a, and on b[m] less its mean
+NAMELESS_DECAY = 0.004  # more on a, for each row: the teacher alone overrates what it is unsure of
 ANSWER_DOUBT = 0.1  # the weight of "no answer nearby"
 FITTED_CELLS = 400_000  # rows x attributes; the weights are few, and training rows are shuffled
 ITERATIONS = 80
@@ -65,7 +66,8 @@ def chances(teacher: Teacher, given: Labels, stored: Labels, names: NameOpinions
     fitted = max(FITTED_CELLS // len(given.names), 2048)
     # Answered rows come first, since they are few and say the most.
     rows = np.sort(np.argsort(~(given.cells != stored.cells).any(axis=1), kind="stable")[:fitted])
-    weights, bias = _fit(witnesses[rows], given[rows], draws[rows], in_draw)
+    decay = SHARED_DECAY + (0 if names else NAMELESS_DECAY * len(rows))
+    weights, bias = _fit(witnesses[rows], given[rows], draws[rows], in_draw, decay)
     logits = np.einsum("rmk,mk->rm", witnesses, weights) + bias
     blocks = [slice(start, start + fitted) for start in range(0, len(given), fitted)]
     after = [likelihood(logits[block], given[block], draws[block], in_draw)[2] for block in blocks]
@@ -119,7 +121,9 @@ def likelihood(logits: Floats, given: Labels, draws: Indices, in_draw: Mask) -> 
     return float(cost), p - after + odds_of_none[:, None] * p * in_draw, after
 
 
-def _fit(witnesses: Floats, given: Labels, draws: Indices, in_draw: Mask) -> tuple[Floats, Floats]:
+def _fit(
+    witnesses: Floats, given: Labels, draws: Indices, in_draw: Mask, decay: float
+) -> tuple[Floats, Floats]:
     """a + a[m], and b[m]."""
     rows, attributes, kinds = witnesses.shape
     by_attribute = np.ascontiguousarray(witnesses.transpose(1, 0, 2))
@@ -135,10 +139,10 @@ def _fit(witnesses: Floats, given: Labels, draws: Indices, in_draw: Mask) -> tup
         cost, errors, _ = likelihood(logits, given, draws, in_draw)
         by_weight, spread = (errors.T[:, None] @ by_attribute)[:, 0], bias - bias.mean()
         cost += (
-            OWN_DECAY * np.square(own).sum() + SHARED_DECAY * shared @ shared + BIAS_DECAY * spread @ spread
+            OWN_DECAY * np.square(own).sum() + decay * shared @ shared + BIAS_DECAY * spread @ spread
         ) / 2
         gradient = [
-            shared_step * (by_weight.sum(axis=0) + SHARED_DECAY * shared),
+            shared_step * (by_weight.sum(axis=0) + decay * shared),
             (by_weight + OWN_DECAY * own).ravel(),
             bias_step * (errors.sum(axis=0) + BIAS_DECAY * spread),
         ]

@@ -30,6 +30,7 @@ PROMPTS = (
 )
 EVERYDAY_WORDS = Path(__file__).with_name("everyday_words.txt")
 KINDS = 3
+BLANK_COSINE = 0.995  # with a black or white frame, which is most like `night` or `snow` and shows neither
 STORED_SIZE = 256  # as a data folder has them, so that both see the same pixels
 # From names alone: chosen on the training images of COCO and UC Merced together.
 ALONE_WEIGHTS, ALONE_SLOPE, ALONE_MIDPOINT = np.array([1 / 3, 2 / 3, 0], np.float32), 85, 0.05
@@ -118,8 +119,13 @@ class NamesTagger(FeatureTagger):
     def of(cls, backbone: NamedBackbone, phrases: Mapping[str, str]) -> Self:
         vectors = name_vectors(backbone, list(phrases), phrases)
 
+        frames = [np.full((3, backbone.size, backbone.size), level, np.uint8) for level in (0, 255)]
+        blanks = embeddings_in(np.concatenate(list(backbone.feature_batches(frames))), backbone)[:, 0]
+
         def head(batches: Iterable[Floats]) -> Iterator[Floats]:
-            return (chances_alone(opinions_of(embeddings_in(batch, backbone), vectors)) for batch in batches)
+            for embeddings in (embeddings_in(batch, backbone) for batch in batches):
+                shows_something = (embeddings[:, 0] @ blanks.T < BLANK_COSINE).all(axis=1, keepdims=True)
+                yield chances_alone(opinions_of(embeddings, vectors)) * shows_something
 
         return cls(
             backbone, head, list(phrases), (STORED_SIZE, STORED_SIZE), [0.5] * len(phrases), vectors=vectors

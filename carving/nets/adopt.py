@@ -41,6 +41,8 @@ def adopted(net: NetParameter, source: Path) -> NetParameter:
     label, logits = losses[0].bottom[1], [loss.bottom[0] for loss in losses]
     feeding = leading_to(logits, net.layer)
     images = [layer for layer in feeding if layer.type in SOURCES[:2] and layer.top]
+    if not images and any(layer.type in SOURCES[:2] for layer in net.layer):
+        return net  # a bottom is misspelt, and the engine says which
     if not images:
         raise CarveError(
             f"{source} reads its images from no Data or ImageData layer. Name a net's train_val, not its "

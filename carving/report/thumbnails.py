@@ -35,8 +35,7 @@ def thumbnail(image: Pixels, side: int = SIDE) -> bytes:
 class SplitPictures:
     def __init__(self, data: DataFolder, split: str) -> None:
         self._store = data.stored(split).images
-        self._sources = data.sources(split)
-        self._sources = [path.absolute() for path in self._sources]
+        self._sources = [path.absolute() for path in data.sources(split)]
         self._root = Path(os.path.commonpath([path.parent for path in self._sources]))
         self._side = SIDE_WHEN_MANY if len(data.record.attributes) > MANY_ATTRIBUTES else SIDE
         self._thumbnails: dict[int, bytes] = {}

@@ -72,7 +72,12 @@ class NamedTrainer:
         if key == self._key:
             return
         backbone, size = self.backbone, plan.data.record.size
-        vectors = name_vectors(backbone, plan.data.attributes, plan.settings.describe)
+        record = self.run.record
+        last = self.run.snapshot(record.stages[-1]).weights if record.stages else None
+        if last and self.run.is_whole(last) and (record.attributes, record.settings.describe) == key[::2]:
+            vectors = NamedHead.read(last).vectors  # so only a new name needs the text model
+        else:
+            vectors = name_vectors(backbone, plan.data.attributes, plan.settings.describe)
         blanks = [np.full((3, size, size), level, np.uint8) for level in BLANK_LEVELS]
         self._train, self._val, self._blanks = (
             HeadInputs.of(features, backbone, vectors)

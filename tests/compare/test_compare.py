@@ -159,14 +159,14 @@ def test_the_interval_is_students_paired_one(seeds):
     assert (summary.difference.low, summary.difference.high) == pytest.approx(expected)
 
 
-def test_seeds_that_change_nothing_give_no_interval(data, carve, tmp_path):
+def test_seeds_that_change_nothing_still_give_an_interval_over_the_images(data, carve, tmp_path):
     words = ["--net", "low-level", "--methods", "an", "--seeds", 2, "--epochs", 10]
-    assert "no interval" in carve("compare", data.path, "--out", tmp_path / "out", *words).out
+    carve("compare", data.path, "--out", tmp_path / "out", *words)
     gap = read_comparison(tmp_path / "out").rows[1].map.difference
-    assert (gap.low, gap.high) == (None, None)
+    assert gap.low < gap.mean < gap.high
 
 
 def test_one_seed_has_no_spread(data, carve, tmp_path):
     words = ["--net", TINY_NET, "--methods", "frequencies", "--seeds", 1, "--json"]
     summary = json.loads(carve("compare", data.path, "--out", tmp_path / "out", *words).out)["rows"][1]["map"]
-    assert (summary["spread"], summary["difference"]["low"]) == (None, None)
+    assert summary["spread"] is None

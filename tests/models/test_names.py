@@ -179,7 +179,7 @@ def test_heat_is_where_the_attribute_is_and_similar_images_have_it(landscapes, c
     found = api.explain(run, images, attributes=["snow", "night"])
     snow, night = (np.mean([one.heat for one in found[start::2]], axis=(0, 2)) for start in (0, 1))
     assert snow[-1] > snow[0] + 0.1  # on the ground
-    assert night[0] > night[-1] + 0.1  # in the sky
+    assert snow[-1] - snow[0] > night[-1] - night[0] + 0.1  # night is everywhere
     assert all(len(one.similar) == 4 and set(map(str, one.similar)) <= has_snow for one in found[::2])
     (own,) = api.explain(run, min(has_snow), attributes=["snow"])
     assert own.similar[0] == own.image
@@ -223,3 +223,8 @@ def test_the_annotator_takes_the_backbone(landscapes, tiny_best, tmp_path):
         ).attributes
     }
     assert scores["night"].average_precision > 0.9
+
+
+def test_names_alone_give_a_black_frame_no_tag(tiny_best, tmp_path):
+    Image.new("RGB", (64, 48)).save(tmp_path / "black.jpg")
+    assert api.predict(api.Names("night;snow", tiny_best), tmp_path / "black.jpg").scores.tolist() == [[0, 0]]

@@ -34,7 +34,10 @@ def test_names_stay_text(visit, run_report, study):
     assert tab.locator("script").count() == 2
     assert {card["file"] for card in cards(tab)} <= set(study.labels)
     assert (
-        tab.evaluate("Promise.all([...document.images].map(image => image.decode())).then(all => all.length)")
+        tab.evaluate(
+            "Promise.all([...document.querySelectorAll('img[src]')].map(image => image.decode())).then(all "
+            "=> all.length)"
+        )
         > 20
     )
 

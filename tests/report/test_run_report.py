@@ -10,6 +10,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from carving import api
 from carving.data.folder import DataFolder
 from carving.data.stores import write_labels
+from carving.data.synthetic import write_scenes
 from carving.errors import CarveError
 from carving.files import file_checksum
 from carving.labels import Labels
@@ -123,10 +124,9 @@ def test_mistakes_get_one_message_and_write_nothing(carve, copied, study, data, 
     assert not (copied.path / "report").exists()
 
 
-def test_a_source_file_is_shown_only_while_it_is_the_stored_picture(study, tmp_path):
-    shutil.copytree(study.truth.parent / "val", tmp_path / "val")
-    table = shutil.copy(study.truth.with_name("val.csv"), tmp_path)
-    data = DataFolder(api.prep(study.truth.with_name("train.csv"), tmp_path / "data", val=table, size=18))
+def test_a_source_file_is_shown_only_while_it_is_the_stored_picture(tmp_path):
+    tables = write_scenes(tmp_path, {"train": 12, "val": 4})
+    data = DataFolder(api.prep(tables["train"], tmp_path / "data", val=tables["val"], size=18))
     noise_image(data.sources("val")[1], 0)
     data.sources("val")[2].unlink()
     pictures, stored = SplitPictures(data, "val"), list(data.split("val").images)

@@ -86,7 +86,7 @@ def test_a_stock_train_val_gets_label_layers(real_data, tmp_path, loss, accuracy
         ('top: "cost"', 'top: "cost" loss_param { ignore_label: 0 }', "ignore them all"),
         ("crop_size: 15 mirror", "crop_size: 16 mirror", "crop_size is 16 in the TRAIN"),
         ('mirror: true mean_file: "mean.binaryproto"', "", "only one of the two"),
-        ("SigmoidCrossEntropyLoss", "EuclideanLoss", "needs a SigmoidCrossEntropyLoss"),
+        ("SigmoidCrossEntropyLoss", "ContrastiveLoss", "needs a SigmoidCrossEntropyLoss"),
         ('"Convolution"', '"Deconvolution"', "no Convolution layer to carve"),
     ],
 )

@@ -44,7 +44,7 @@ def test_stages_cover_their_epochs_and_a_resumed_plan_is_the_rest(seed):
         ({"epochs": 0}, "--epochs is 0"),
         ({"gamma": float("nan")}, "--gamma is nan"),
         ({"seed": -1}, "--seed is -1"),
-        ({"net": "alexnt"}, "Choose alexnet, alexnet-mini"),
+        ({"net": "alexnt"}, "Choose best, alexnet, alexnet-mini"),
     ],
 )
 def test_refusals(train_tiny, tmp_path, options, message):
