@@ -161,8 +161,7 @@ Model = AnyPath | ReleasedFiles | Names  # a path is a run or an annotator
 
 FROM_NAMES_ALONE = (
     "These tags come from the names alone, and are less sure than a trained tagger's: on everyday photos "
-    "about "
-    "a third of them are wrong and a third of the true ones are missed, and more on unusual ones. "
+    "about a third of them are wrong and a third of the true ones are missed, and more on unusual ones. "
     "`carve train --net best` does far better from one label per image."
 )
 
@@ -199,8 +198,7 @@ def add(
     skip_unreadable: bool = False,
     **reading: Any,
 ) -> Added:
-    """Adds photos to a data folder's training images: files, a folder of them, or anything that `prep`
-    reads."""
+    """Adds training images: files, a folder of them, or anything that `prep` reads."""
     parts, empty = read_additions(_paths(photos), _paths(unlabelled), _paths(none), _reading(reading))
     return add_photos(Path(data), parts, empty, skip_unreadable)
 
@@ -349,8 +347,7 @@ def explain(
     data: AnyPath | None = None,
     engine: str = "auto",
 ) -> list[Explanation]:
-    """For each tag of each image, or else for these `attributes`. The folder `out` gets a picture for each
-    image."""
+    """For each tag of each image, or else for these `attributes`. `out` gets a picture for each image."""
     paths, folder = image_files(_paths(images)), DataFolder(Path(data)) if data else None
     if not folder and isinstance(model, AnyPath) and RUN.holds(Path(model)):
         try:
@@ -559,8 +556,7 @@ def review_play(
     data: AnyPath | None = None,
     engine: str = "auto",
 ) -> list[Played]:
-    """Answers `top` questions from `truth`, and as many random ones. The run and its data stay as they
-    are."""
+    """Answers `top` questions from `truth`, and as many random ones. It records nothing."""
     (figure,), (trained, folder) = outputs(curves=plot), _run_and_data(run, data)
     with ScoringEngine(engine) as opened:
         points = play(trained, folder, folder.truth(Path(truth)), opened, _positive(top), wrong)

@@ -1,5 +1,4 @@
-"""A SigLIP of a few thousand weights, trained for a moment on the drawn landscapes so that names mean
-something."""
+"""A tiny SigLIP, trained for a moment on the drawn landscapes so that names mean something."""
 
 import numpy as np
 import torch

@@ -1,5 +1,4 @@
-"""Features from JPEG files, beside a plain loop over the same model, and a loaded model beside its forward
-pass."""
+"""Features from JPEG files beside a plain loop, and a loaded model beside its forward pass."""
 
 import argparse
 import statistics

@@ -57,8 +57,8 @@ def open_backbone(name: str) -> Backbone:
     if not is_backbone(name):
         raise CarveError(
             f"{name!r} is not a backbone. Choose "
-            f"{', '.join([*SHORT_NAMES, *SIGLIP_NAMES, 'best', *DESCRIPTORS])}, "
-            "or a timm model such as timm/resnet50.a1_in1k."
+            f"{', '.join([*SHORT_NAMES, *SIGLIP_NAMES, 'best', *DESCRIPTORS])}, or a timm model such as "
+            "timm/resnet50.a1_in1k."
         )
     if knows_names(name):
         return open_named(name)

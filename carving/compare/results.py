@@ -137,8 +137,7 @@ def resample_counts(images: int) -> Floats:
 def summarise(
     name: str, trials: list[Trial], baseline: list[Trial] | None, by_images: Sequence[float] = (0, 0)
 ) -> Row:
-    """`baseline` has the same seeds in the same order. `by_images` is each difference's variance over
-    resamples."""
+    """`baseline` has the same seeds. `by_images` is each difference's variance over resamples."""
     precision, mean_ap = (
         _summary([getattr(t, key) for t in trials], [getattr(t, key) for t in baseline or []], variance)
         for key, variance in zip(("precision_at_k", "map"), by_images, strict=True)
@@ -154,8 +153,7 @@ def _summary(values: Sequence[float], baseline: Sequence[float], by_images: floa
 
 
 def _difference(values: Sequence[float], baseline: Sequence[float], by_images: float) -> Difference:
-    """Student's interval on the sum of the two variances, with Welch and Satterthwaite's degrees of
-    freedom."""
+    """Student's interval on the sum of the two variances, with Welch's degrees of freedom."""
     gaps = [value - base for value, base in zip(values, baseline, strict=True)]
     mean = statistics.fmean(gaps)
     by_seeds = statistics.variance(gaps) / len(gaps) if len(gaps) > 1 else 0

@@ -36,8 +36,7 @@ class Added:
 def read_additions(
     labelled: Sequence[Path], unlabelled: Sequence[Path], none: Sequence[Path], reading: Reading
 ) -> tuple[list[LabelledImages], list[Path]]:
-    """The photos, and those that have no attribute. Photos that lie in no attribute's folder have no
-    labels."""
+    """The photos, and those that have no attribute. One in no attribute's folder has no labels."""
 
     def is_loose(path: Path) -> bool:
         return has_image_suffix(path.name) or (

@@ -213,8 +213,7 @@ class DataFolder:
         return [Path(row[0]) for row in rows]
 
     def checked_sources(self, split: str, rows: Iterable[int], needed: bool = False) -> list[Path]:
-        """Of those rows. Refuses a file that is now another picture and, if they are `needed`, a missing
-        one."""
+        """Refuses a file that is now another picture and, if they are `needed`, a missing one."""
         sources, digests, size, rows = (
             self.sources(split),
             self.stored(split).images.digests(),
@@ -242,8 +241,7 @@ class DataFolder:
         return f"run its `carve prep` command again, on the files as they are now and with --out {self.path}"
 
     def truth(self, source: Path) -> Labels:
-        """Every label of the training rows, from a source that lists them all. Weak supervision never
-        reads it."""
+        """Every label of the training rows, from a full source. Weak supervision never reads it."""
         reading = replace(self.record.reading, root=None)
         known, pictures, unreadable = read_complete(source, self.attributes, self.record.size, reading)
         train = self.stored("train")

@@ -60,8 +60,7 @@ class Packet:
         return [tidy(text) for text in texts if text and text.strip()]
 
     def keywords(self) -> list[str] | None:
-        """None if it does not speak of them. darktable's notes to itself, such as darktable|exported, are
-        none."""
+        """None if it does not speak of them. Notes such as darktable|exported are left out."""
         paths = [item.split(mark) for tag, mark in TREES.items() for item in self._items(tag)]
         notes = {level for path in paths if path[0] == "darktable" for level in path}
         found = [word for word in self._items(SUBJECT) if word not in notes]

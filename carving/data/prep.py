@@ -183,8 +183,7 @@ def attribute_counts(splits: Iterable[LabelledImages]) -> Counter[str]:
                 row = int(column.argmax())
                 raise CarveError(
                     f"{split.origin(row) or split.images[row]}: the attribute {name!r} is blank, or has "
-                    "control "
-                    "characters or bytes that are not UTF-8. Rename it."
+                    "control characters or bytes that are not UTF-8. Rename it."
                 )
     return counts
 

@@ -1,5 +1,4 @@
-"""Labels as the user names them: a table, a folder per attribute, photos with keywords, or a published
-set."""
+"""Labels as the user names them: a table, attribute folders, keywords, or a published set."""
 
 import logging
 import re
@@ -35,8 +34,7 @@ AS_USUAL = Reading()
 def read_source(
     path: Path, reading: Reading = AS_USUAL, complete: bool = False, besides: Collection[Path] = ()
 ) -> LabelledImages:
-    """Says what it read. A `complete` source has every label of its images. `besides` are folders to leave
-    out."""
+    """A `complete` source has every label of its images. `besides` are folders to leave out."""
     splits = open_source(path, reading, besides)
     if len(splits) > 1 and not (complete and "test" in splits):
         raise CarveError(
@@ -171,8 +169,7 @@ def _refuse_recurring(folder: Path, inner_names: list[set[str]]) -> None:
     if recurring := sorted(name for name, count in uses.items() if count > 1):
         raise CarveError(
             f"Several attributes' folders in {folder} have a sub-folder named {some_of(recurring, 3)}. If "
-            "those "
-            "are attributes too, pass --subfolders labels. If not, pass --subfolders ignore."
+            "those are attributes too, pass --subfolders labels. If not, pass --subfolders ignore."
         )
 
 

@@ -16,6 +16,7 @@ from carving.data.stores import ImageStore
 from carving.models.tagger import Tagger
 
 SIMILAR = 4
+OUTLINED, YELLOW = 0.65, [[0], [220], [255]]
 
 
 @dataclass(frozen=True)
@@ -70,12 +71,12 @@ def spread_out(heat: Floats) -> Floats:
 
 
 def with_heat(image: Pixels, heat: Floats) -> Pixels:
-    """The picture, lit where the heat is and dark and grey elsewhere."""
-    light = (
-        cv2.resize(heat.astype(np.float32), image.shape[:0:-1], interpolation=cv2.INTER_CUBIC).clip(0, 1)
-        ** 1.5
-    )
-    return np.asarray(light * image + (1 - light) * 0.25 * image.mean(axis=0), np.uint8)
+    """The picture, lit where the heat is, with a yellow line around the hottest parts."""
+    light = cv2.resize(heat.astype(np.float32), image.shape[:0:-1], interpolation=cv2.INTER_CUBIC).clip(0, 1)
+    shown = np.asarray(light * image + (1 - light) * 0.35 * image.mean(axis=0), np.uint8)
+    line = np.ones((2 + max(light.shape) // 300,) * 2, np.uint8)
+    shown[:, cv2.morphologyEx((light > OUTLINED).astype(np.uint8), cv2.MORPH_GRADIENT, line) > 0] = YELLOW
+    return shown
 
 
 def explanation_sheet(image: Pixels, found: Sequence[Explanation], store: ImageStore | None) -> Image.Image:

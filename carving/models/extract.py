@@ -21,8 +21,7 @@ CHUNK = 256  # images to a pass, for a model that is no Caffe net
 def extract(
     tagger: Tagger, paths: Sequence[Path], names: Sequence[str], out: Output
 ) -> tuple[int, list[UnreadableImageError]]:
-    """Each blob is a data set (images, ...) under its name. Returns the number of images, and those left
-    out."""
+    """Each blob is a data set under its name. Returns the number of images, and those left out."""
     offered = (
         list(tagger.engine.blob_shapes(tagger.model.net))
         if isinstance(tagger, CaffeTagger)

@@ -1,5 +1,4 @@
-"""Each kind of tagger once more, as PyTorch operations from raw pixels to scores, for an exporter to
-trace."""
+"""Each kind of tagger as PyTorch operations from raw pixels to scores, for an exporter to trace."""
 
 from collections.abc import Callable
 

@@ -23,11 +23,8 @@ from carving.methods import SIGMOID, Loss
 from carving.models.feature_head import FeatureTagger, Standardiser
 from carving.models.names import KINDS, embeddings_in, opinions_of
 
-SUPPORT_SHARE, SUPPORT_MARGIN, MOST_SUPPORT = (
-    0.45,
-    1.0,
-    1.5,
-)  # needed = share * the given labels' mean - margin
+# needed = share * the given labels' mean - margin
+SUPPORT_SHARE, SUPPORT_MARGIN, MOST_SUPPORT = 0.45, 1.0, 1.5
 SILENCED = 0.99  # of its threshold: what the best score of a silenced image falls to
 MAX_CELLS = 20_000_000  # rows x attributes
 

@@ -86,8 +86,7 @@ def parse_names(entries: Iterable[str], source: str) -> dict[str, str]:
         if not name or name_key(name) in map(name_key, found) or len(found) == MAX_ATTRIBUTES:
             raise CarveError(
                 f"{source}: {entry[:80]!r} has no name, repeats one, or is past the limit of "
-                f"{MAX_ATTRIBUTES}. "
-                "Write `name`, or `name: a phrase`."
+                f"{MAX_ATTRIBUTES}. Write `name`, or `name: a phrase`."
             )
         found[name] = phrase
     if not found:

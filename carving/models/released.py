@@ -36,8 +36,7 @@ class ReleasedFiles:
 
 
 def released_tagger(files: ReleasedFiles, engine: Engine, data: DataFolder | None = None) -> CaffeTagger:
-    """`data` is the folder that it will be scored on, if any: its attributes must be told from the
-    outputs."""
+    """`data` is the folder that it will be scored on, whose attributes its outputs must name."""
     net = read_deploy(files.deploy)
     _, channels, height, width = net.layer[0].input_param.shape[0].dim
     mean = released_mean(files.mean, channels)

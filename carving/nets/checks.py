@@ -21,8 +21,7 @@ def check_can_learn(wiring: Wiring, pretrained: Collection[str]) -> None:
             if layer.type in SQUASHING:
                 wiring.refuse(
                     f"layer {layer.name!r} is a {layer.type} between the last layer and the loss, which "
-                    "needs the "
-                    "raw scores. Delete it."
+                    "needs the raw scores. Delete it."
                 )
     objectives = [layer for layer in layers if layer.type.endswith("Loss") or any(layer.loss_weight)]
     useful = {layer.name for layer in leading_to([top for one in objectives for top in one.bottom], layers)}

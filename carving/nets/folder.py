@@ -70,8 +70,7 @@ class NetFolder:
             return size
         raise CarveError(
             f"{self.net_file} has no crop_size, and no deploy file lies beside it, so nothing says what "
-            "size its "
-            "images have. Give `carve prep` that --size, in place of --net."
+            "size its images have. Give `carve prep` that --size, in place of --net."
         )
 
     @cached_property
@@ -92,8 +91,7 @@ class NetFolder:
 
 
 def _locate(name: str) -> tuple[Path, Path]:
-    """The train_val and the solver. Under other names, they are a folder's one solver and the net that it
-    names."""
+    """The train_val and the solver: under those names, or a folder's one solver and its net."""
     shipped = shipped_nets()
     path = shipped.get(name, Path(name))  # a folder with a built-in net's name is ./NAME
     if not path.exists():

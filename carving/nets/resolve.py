@@ -93,9 +93,8 @@ def deploy_net(resolved: Wiring, loss: Loss, crop: int, channels: int = 3) -> Ne
             needs_labels.update(layer.top)
         elif layer.type != "Data":
             net.layer.append(_for_inference(layer))
-    main = max(
-        reversed(resolved.losses[TEST]), key=lambda one: next(iter(one.loss_weight), 1)
-    )  # not an auxiliary one
+    # not an auxiliary one
+    main = max(reversed(resolved.losses[TEST]), key=lambda one: next(iter(one.loss_weight), 1))
     name = "prob"
     while any(name == layer.name or name in layer.top for layer in net.layer):
         name += "_"

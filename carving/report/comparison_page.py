@@ -107,11 +107,9 @@ def _results(comparison: Comparison) -> Section:
     blocks: list[Block] = [*_verdicts(comparison), Table(header, cells, caption, name="results")]
     if compared := [row for row in rows if row.precision_at_k.difference and row.map.difference]:
         caption = (
-            f"The mean difference from {baseline}, with its {CONFIDENCE:.0%} interval. It covers the "
-            "chance in training"
-            f"{' and' if comparison.covers_images else ', but not'} in the choice of images, and is not "
-            "widened for the "
-            "number of rows."
+            f"The mean difference from {baseline}, with its {CONFIDENCE:.0%} interval. It covers the chance "
+            f"in training{' and' if comparison.covers_images else ', but not'} in the choice of images, and "
+            "is not widened for the number of rows."
         )
         blocks.append(Chart("differences", caption, partial(draw_intervals, compared, baseline)))
     return Section("Results", blocks)
@@ -195,9 +193,8 @@ def _inside_one_run(runs: Runs, comparison: Comparison, inputs: Inputs) -> list[
     scored = score_run(run, inputs, comparison.split)
     text = (
         f"The sections below show {name} with seed {run.record.settings.seed}, at "
-        f"{run.stage_name(run.best_stage())}. Of the {'carving' if carved else name} runs it is the best "
-        "on val; test "
-        f"had no say. It scores {percent(scored.metrics.precision_at_k)} precision at K and "
+        f"{run.stage_name(run.best_stage())}. Of the {'carving' if carved else name} runs it is the best on "
+        f"val; test had no say. It scores {percent(scored.metrics.precision_at_k)} precision at K and "
         f"{percent(scored.metrics.map)} mAP."
     )
     return [

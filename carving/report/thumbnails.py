@@ -41,8 +41,7 @@ class SplitPictures:
         self._thumbnails: dict[int, bytes] = {}
 
     def name(self, row: int) -> str:
-        """With the folders that tell it from the others, but not those above, which a page should not give
-        away."""
+        """With the folders that tell it from the others; a page should not give away those above."""
         return self._sources[row].relative_to(self._root).as_posix()
 
     def pixels(self, row: int, side: int) -> Pixels:

@@ -29,8 +29,7 @@ LEAST_SURE, RANDOM = "least sure", "random"
 
 @dataclass(frozen=True)
 class Played:
-    """After some answers. The test scores are NaN for a run that does not learn here, or without a test
-    split."""
+    """After some answers. Test scores are NaN without a test split, or for a Caffe net."""
 
     questions: str
     answers: int

@@ -256,8 +256,7 @@ class Session:
             raise CarveError(
                 f"{name[:80]!r} is an attribute already, or is too long or one too many. Choose another."
             )
-        name_vectors(
-            self._trainer.backbone, [name], {name: phrase}
-        )  # fails here, if the text model is out of reach
+        # fails here, if the text model is out of reach
+        name_vectors(self._trainer.backbone, [name], {name: phrase})
         append_answers(self._data_path, [Answer(NEW_ATTRIBUTE, name, UNKNOWN, phrase)])
         return name

@@ -19,9 +19,8 @@ class Events:
         self._path = (run / FOLDER / f"events.out.tfevents.{time.time_ns()}.carve").absolute()
         self._writer = RecordWriter(str(self._path))
         self._write(file_version="brain.Event:2")
-        self._write(
-            step=first_step, session_log=SessionLog(status=SessionLog.START)
-        )  # drops what a crash left beyond it
+        # drops what a crash left beyond it
+        self._write(step=first_step, session_log=SessionLog(status=SessionLog.START))
 
     def add(self, step: int, **values: float) -> None:
         scalars = [

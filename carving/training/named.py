@@ -100,8 +100,7 @@ class NamedTrainer:
         return replace(evidence, taught=self._teacher)
 
     def fit(self, plan: Plan, chances: Chances | None = None) -> None:
-        """The earlier head stays the run's until the new one is whole. `chances` saves computing them
-        again."""
+        """The earlier head stays the run's until the new one is whole. `chances` may be at hand."""
         started, run, method, given = time.monotonic(), self.run, plan.method, plan.train.labels
         self._prepare(plan)
         if method is METHODS["cross-carve"]:

@@ -255,8 +255,7 @@ class RunFolder:
         return replace(net, model=model, thresholds=thresholds, keep_alive=folder, feature_blobs=blobs)
 
     def _best_weights(self) -> tuple[Path, object]:
-        """A copy that is checked to be whole, since training may prune them. It lasts as long as the
-        second."""
+        """A checked copy, since training may prune them, and the folder that keeps it alive."""
         weights, folder = self.snapshot(self.best_stage()).weights, tempfile.TemporaryDirectory()
         copy = Path(folder.name, weights.name)
         with suppress(FileNotFoundError):

@@ -1,5 +1,4 @@
-"""Habits and accidents that must end in the right result or a refusal, never in a wrong one or a lost
-file."""
+"""Habits and accidents that must end in the right result or a refusal, and lose no file."""
 
 import os
 import shutil

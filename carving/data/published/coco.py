@@ -74,8 +74,7 @@ def _read(path: Path, reading: Reading, _complete: bool) -> tuple[LabelledImages
         if one.image_id not in rows or one.category_id not in columns:
             raise CarveError(
                 f"{path}: annotation {number} has the image {one.image_id!r} and the category "
-                f"{one.category_id!r}, "
-                "and one of them is not listed. Export it again."
+                f"{one.category_id!r}, and one of them is not listed. Export it again."
             )
         marks[rows[one.image_id]][columns[one.category_id]] = YES
     folder = Path(reading.root) if reading.root else _image_folder(path, found.images[0].file_name)

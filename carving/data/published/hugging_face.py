@@ -60,8 +60,7 @@ def _read(path: Path, reading: Reading, complete: bool) -> tuple[LabelledImages,
 
 
 def _sheet(path: Path) -> Sheet:
-    """Its records as a table's lines, under their own numbers, so that one reader gives the columns their
-    meaning."""
+    """Its records as a table's lines, so that one reader gives the columns their meaning."""
     records = dict(_records(path))
     header = list(dict.fromkeys(key for record in records.values() for key in record))
     if IMAGE not in header:

@@ -54,9 +54,8 @@ def _read(root: Path, ids: list[str], reading: Reading, _complete: bool) -> tupl
         path = root / ANNOTATIONS / f"{one}.xml"
         marked: dict[int, int] = {}
         try:
-            objects = etree.fromstring(path.read_bytes(), parser).findall(
-                "object"
-            )  # not their parts, such as hands
+            # not their parts, such as hands
+            objects = etree.fromstring(path.read_bytes(), parser).findall("object")
         except etree.XMLSyntaxError as error:
             raise CarveError(f"{path} is not XML: {error.msg}. Mend it, or fetch it again.") from None
         for found in objects:

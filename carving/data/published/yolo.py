@@ -1,5 +1,4 @@
-"""YOLO: for each file under images/, one under labels/ with a line `class x y width height` for each
-object."""
+"""YOLO: each file in images/ has one in labels/, with `class x y width height` for each object."""
 
 import logging
 from functools import partial

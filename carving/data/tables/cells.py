@@ -103,8 +103,7 @@ def find_separator(first_line_of: Mapping[str, int], path: Path, candidates: str
             option = "space" if separator == " " else f"'{separator}'"
             raise CarveError(
                 f"{path}, line {first_line_of[label]}: {label[:80]!r} looks like several labels. If it is, "
-                "pass "
-                f"--separator {option}. If it is one name, pass --separator ';'."
+                f"pass --separator {option}. If it is one name, pass --separator ';'."
             )
     return ";"
 

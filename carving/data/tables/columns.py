@@ -108,8 +108,7 @@ class Columns:
                 if pattern is LABEL_HEADERS[0] and not all(match[3] for match in found.values()):
                     raise self._header_fault(
                         f"column {self._quoted([min(found)])} holds 0 and 1, as others do. If it is an "
-                        "attribute, "
-                        "rename it. If it holds the class numbers, name it with --label-columns."
+                        "attribute, rename it. If it holds the class numbers, name it with --label-columns."
                     )
                 continue
             found = texts or found
@@ -143,10 +142,8 @@ class Columns:
         if doubtful and not self._reading.label_columns and not self._repeat_the_list(doubtful, listing):
             raise self._header_fault(
                 f"{self._quoted(listing)} lists labels, and {self._quoted(doubtful)} holds yes and no. If "
-                "that "
-                "answers for the row's label, name it with --answer-column. Otherwise pass over one or the "
-                "other "
-                "with --ignore."
+                "that answers for the row's label, name it with --answer-column. Otherwise pass over one "
+                "or the other with --ignore."
             )
         return None
 
@@ -263,9 +260,8 @@ class Columns:
             if mark(row.cell(answer)) not in meaning:
                 raise sheet.fault(
                     row.number,
-                    f"column {self._quoted([answer])} holds {row.cell(answer)[:80]!r}, not yes or no. "
-                    "Write 1 or 0. "
-                    "If every row is a yes, pass over the column with --ignore.",
+                    f"column {self._quoted([answer])} holds {row.cell(answer)[:80]!r}, not yes or no. Write "
+                    "1 or 0. If every row is a yes, pass over the column with --ignore.",
                 )
             number = row_of.setdefault(row.cell(sheet.image), len(row_of))
             lines += [row.number] * (number == len(lines))
@@ -303,9 +299,8 @@ class Columns:
                 column = next(c for c in columns if mark(row.cells[c]) not in CODES)
                 raise sheet.fault(
                     row.number,
-                    f"column {self._quoted([column])} holds {row.cells[column][:80]!r}, not 0 or 1. "
-                    "Correct the "
-                    "cell, pass over the column with --ignore or, if it lists attributes, name it with "
+                    f"column {self._quoted([column])} holds {row.cells[column][:80]!r}, not 0 or 1. Correct "
+                    "the cell, pass over the column with --ignore or, if it lists attributes, name it with "
                     "--label-columns.",
                 ) from None
         notes = self._notes(columns, f"a column for each of {counted(len(columns), 'attribute')}")

@@ -43,9 +43,8 @@ def meanings(path: Path, first_line_of: Mapping[Mark, int], unknown: Mark | None
         if {first, second} <= first_line_of.keys() and unknown not in (first, second):
             raise CarveError(
                 f"{path}, line {first_line_of[second]}: {second} beside the {first} of line "
-                f"{first_line_of[first]} "
-                f"makes three marks. Say which means that nobody looked: --unknown {first} or --unknown "
-                f"{second}."
+                f"{first_line_of[first]} makes three marks. Say which means that nobody looked: --unknown "
+                f"{first} or --unknown {second}."
             )
     said = dict.fromkeys(MARKS, UNKNOWN) | dict.fromkeys(YES_MARKS, YES) | dict.fromkeys(NO_MARKS, NO)
     return said if unknown is None else said | {unknown: UNKNOWN}
@@ -105,8 +104,7 @@ class MarkGrid:
             if empty.any():
                 notes.append(
                     f"taken to have none of the attributes: {counted(int(empty.sum()), 'row')} with only "
-                    f"{shown}; "
-                    f"if nobody looked at them, pass --unknown {shown}"
+                    f"{shown}; if nobody looked at them, pass --unknown {shown}"
                 )
         return Entries(self._images, self._lines, Labels([*self._names], cells).renamed(self._names), notes)
 

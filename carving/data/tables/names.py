@@ -31,8 +31,8 @@ class ClassNames:
         if nameless := sorted(set(used.values()) - name_of.keys()):
             raise CarveError(
                 f"{source}: class {nameless[0]} has no name, since {self.path} names the classes "
-                f"{min(name_of)} to "
-                f"{max(name_of)}. Add the missing names or, if classes count from 1, pass --first-class 1."
+                f"{min(name_of)} to {max(name_of)}. Add the missing names or, if classes count from 1, pass "
+                "--first-class 1."
             )
         # A title above the names, or classes that count from 1, would shift every name without an error.
         if used and not self.numbers and first_class is None and {0, len(self.names) - 1} - {*used.values()}:
@@ -46,8 +46,7 @@ class ClassNames:
 
 
 def read_class_names(path: Path) -> ClassNames:
-    """One name per line, with or without its number. Blank lines, `# comments` and a title are passed
-    over."""
+    """One name per line, with or without its number. `# comments` and a title are passed over."""
     lines = [tidy(line).rstrip(",; ") for _, line in content_lines(read_listing(path))]
     lines = [line for line in lines if line.strip('"')]
     if lines and TITLE.fullmatch(name_key(lines[0].strip('":'))):
