@@ -10,7 +10,7 @@ from google.protobuf import text_format
 
 from carving.engines.base import EngineError
 from carving.engines.torch import winograd
-from carving.engines.torch.layers import REGISTRY, lrn
+from carving.engines.torch.layers import REGISTRY, inner_product, lrn
 from carving.engines.torch.layers.base import Context
 from carving.engines.torch.layers.data import Source
 from carving.engines.torch.net import Net
@@ -89,7 +89,8 @@ def reference(tmp_path_factory):
 
 @pytest.mark.parametrize("kind", COMPUTING)
 def test_outputs_and_gradients_equal_caffes(reference, kind, monkeypatch):
-    monkeypatch.setattr(lrn, "CPU_CHUNK", 100)
+    monkeypatch.setattr(lrn, "CPU_CHUNK", 25)
+    monkeypatch.setattr(inner_product, "LARGE_PRODUCT", 200)
     monkeypatch.setattr(winograd, "CHUNK_ELEMENTS", 400_000)
     monkeypatch.setattr(winograd, "convolve", Mock(wraps=winograd.convolve))
     for seed in SEEDS:

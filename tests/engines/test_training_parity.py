@@ -2,11 +2,13 @@
 
 import shutil
 from itertools import product
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 from carving.data.stores import read_labels
+from carving.engines.torch import chains
 from carving.engines.torch.engine import TorchEngine
 from carving.errors import CarveError
 from carving.formats.caffemodel import read_caffemodel
@@ -120,6 +122,15 @@ def test_weights_after_20_steps_across_a_rate_change(both, solver):
 def test_a_net_with_shared_frozen_and_normalised_layers(both, method):
     reference, ours = both([*RICH, *SMOOTH], f"{STEPS} clip_gradients: 3", method=method)
     assert_same_run(ours, reference)
+
+
+def test_a_batch_that_goes_through_the_layers_in_parts(both, monkeypatch):
+    monkeypatch.setattr(chains, "PART_ELEMENTS", 400)
+    monkeypatch.setattr(chains, "Chain", Mock(wraps=chains.Chain))
+    reference, ours = both([*RICH, SMOOTH[1]], method="sigmoid")
+    assert_same_run(ours, reference)
+    made = {tuple(layer.spec.name for layer in call.args[0]) for call in chains.Chain.call_args_list}
+    assert ("a", "a_relu", "norm") in made  # it ends at a blob that several layers read
 
 
 def test_a_mean_per_channel_and_a_carving_round(both):

@@ -7,6 +7,7 @@ import torch
 from torch import Size, Tensor
 
 from carving.engines.base import EngineError
+from carving.engines.torch.chains import chained
 from carving.engines.torch.fields import check_fields, unimplemented
 from carving.engines.torch.fillers import fill
 from carving.engines.torch.layers import make_layer
@@ -41,6 +42,7 @@ class Net:
         self._blob_specs: list[list[BlobSpec]] = []
         blobs: Blobs = {}
         writers: dict[str, Layer] = {}  # the last layer that touched each blob
+        top_elements: dict[Layer, int] = {}
         for layer in self.layers:
             bottoms, tops = layer.spec.bottom, layer.spec.top
             if missing := [name for name in bottoms if name not in blobs]:
@@ -65,6 +67,10 @@ class Net:
                 )
             )
             writers.update(dict.fromkeys([*bottoms, *tops], layer))
+            top_elements[layer] = sum(blobs[name].numel() for name in tops)
+        self._training_steps = (
+            chained(self.layers, top_elements) if self.device.type == "cpu" else self.layers
+        )
         self.blob_shapes = {name: tuple(blob.shape) for name, blob in blobs.items()}
 
     def _trace(self, layer: Layer, bottoms: list[Tensor]) -> Sequence[Tensor]:
@@ -129,7 +135,7 @@ class Net:
         With `keep` it stops at the last layer that gives one of them. With `watch` it raises BrokenLayerError
         at the first top that is not finite.
         """
-        layers = self.layers
+        layers = self.layers if keep or watch else self._training_steps
         while keep and set(layers[-1].spec.top).isdisjoint(keep):
             layers = layers[:-1]
         last_reader = {name: layer for layer in layers for name in layer.spec.bottom}

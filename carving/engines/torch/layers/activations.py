@@ -12,6 +12,7 @@ class ReLU(Layer):
     """y = x if x > 0, else negative_slope * x"""
 
     fields = {"relu_param": "negative_slope engine"}
+    per_image = True
 
     def forward(self, x: Tensor) -> Tensor:
         slope = self.spec.relu_param.negative_slope

@@ -46,6 +46,7 @@ class Layer:
     fields: ClassVar[dict[str, str]] = {}
     learns: ClassVar[bool] = True  # False: the solver never updates its blobs
     is_loss: ClassVar[bool] = False
+    per_image: ClassVar[bool] = False  # True: it gives the same for a batch as for the batch's parts
 
     def __init__(self, spec: LayerParameter, context: Context) -> None:
         self.spec, self.context = spec, context

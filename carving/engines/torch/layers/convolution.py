@@ -19,6 +19,7 @@ class Convolution(Layer):
         "convolution_param": "num_output bias_term group dilation weight_filler bias_filler engine "
         "kernel_size kernel_h kernel_w stride stride_h stride_w pad pad_h pad_w"
     }
+    per_image = True
     transposed: ClassVar[bool] = False
 
     def set_up(self, *bottoms: Size) -> list[BlobSpec]:

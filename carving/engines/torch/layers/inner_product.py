@@ -5,10 +5,13 @@ bottom (..., K), weights (O, K) or with `transpose` (K, O), bias (O) -> top (...
 
 import math
 
+import torch
 from torch import Size, Tensor
 from torch.nn import functional
 
 from carving.engines.torch.layers.base import BlobSpec, Layer, canonical_axis, product
+
+LARGE_PRODUCT = 2**30  # multiplications
 
 
 class InnerProduct(Layer):
@@ -25,4 +28,15 @@ class InnerProduct(Layer):
     def forward(self, x: Tensor) -> Tensor:
         p = self.spec.inner_product_param
         weights, *bias = self.blobs
-        return product(functional.linear, x.flatten(p.axis), weights.T if p.transpose else weights, *bias)
+        x = x.flatten(p.axis)
+        if p.transpose:
+            return product(functional.linear, x, weights.T, *bias)
+        if _suits_onednn(x, weights):
+            return functional.linear(x.contiguous().to_mkldnn(), weights, *bias).to_dense()
+        return product(functional.linear, x, weights, *bias)
+
+
+def _suits_onednn(x: Tensor, weights: Tensor) -> bool:
+    """PyTorch gives float32 products to MKL, which runs at half of oneDNN's rate on AMD's processors."""
+    is_large = x.dim() == 2 and len(x) * weights.numel() >= LARGE_PRODUCT
+    return is_large and x.is_cpu and x.dtype == torch.float32 and torch.backends.mkldnn.is_available()

@@ -4,7 +4,7 @@ ACROSS_CHANNELS   s = k + alpha / size * (the sum of x^2 over `size` neighbourin
 WITHIN_CHANNEL    s = 1 + alpha * (the mean of x^2 over a size x size window); Caffe ignores k here
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -14,12 +14,15 @@ from carving.engines.torch.layers.base import BlobSpec, Layer, product
 from carving.engines.torch.layers.pooling import Window, mean_pool
 from carving.formats.caffe_pb2 import LRNParameter
 
-# Bytes handled at a time. On a CPU the temporaries then stay in cache; on a GPU they stay small.
-CPU_CHUNK, GPU_CHUNK = 2**19, 2**27
+WindowSum = Callable[[Tensor, Tensor], Tensor]
+
+# Values handled at a time. On a CPU the temporaries then stay in cache; on a GPU they stay small.
+CPU_CHUNK, GPU_CHUNK = 2**17, 2**25
 
 
 class LRN(Layer):
     fields = {"lrn_param": "local_size alpha beta k norm_region engine"}
+    per_image = True
 
     def set_up(self, *bottoms: Size) -> list[BlobSpec]:
         size = self.spec.lrn_param.local_size
@@ -34,14 +37,22 @@ class LRN(Layer):
         if x.is_meta:
             return x
         if p.norm_region == LRNParameter.WITHIN_CHANNEL:
-            mean_square = mean_pool(x * x, Window([p.local_size] * 2, [1, 1], [p.local_size // 2] * 2))
+            mean_square = mean_pool(x * x, Window((p.local_size,) * 2, (1, 1), (p.local_size // 2,) * 2))
             return x * (1 + p.alpha * mean_square) ** -p.beta
         normalise: Callable[..., Tensor] = _AcrossChannels.apply
-        band = self._band.to(x.dtype)
         if self.context.order != torch.channels_last:
-            return normalise(x.flatten(2), band, p).view(x.shape)
+            return normalise(x.flatten(2), self._window_sum, p).view(x.shape)
         pixels = x.permute(0, 2, 3, 1)  # (N, H, W, C): the order in memory
-        return normalise(pixels.reshape(-1, x.shape[1]), band, p).view(pixels.shape).permute(0, 3, 1, 2)
+        rows = normalise(pixels.reshape(-1, x.shape[1]), self._window_sum, p)
+        return rows.view(pixels.shape).permute(0, 3, 1, 2)
+
+    def _window_sum(self, a: Tensor, b: Tensor) -> Tensor:
+        """Of a b over neighbouring channels. A product with a band matrix suits a GPU, and shifts a CPU."""
+        if a.dim() == 3:
+            return product(torch.bmm, self._band.to(a.dtype).expand(len(a), -1, -1), a * b)
+        if a.is_cpu:
+            return _sum_of_shifts(a, b, self.spec.lrn_param.local_size)
+        return product(torch.mm, a * b, self._band)
 
 
 class _AcrossChannels(torch.autograd.Function):
@@ -51,46 +62,54 @@ class _AcrossChannels(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, band: Tensor, p: LRNParameter) -> Tensor:
-        ctx.save_for_backward(x, band)
-        ctx.p = p
+    def forward(ctx: Any, x: Tensor, window_sum: WindowSum, p: LRNParameter) -> Tensor:
+        ctx.save_for_backward(x)
+        ctx.window_sum, ctx.p = window_sum, p
         y = torch.empty_like(x)
-        for x_part, y_part in _chunks(x, y):
-            torch.mul(x_part, _power(_s(x_part, band, p), -p.beta), out=y_part)
+        for y_part, x_part in _chunks(y, x):
+            torch.mul(x_part, _power(_s(x_part, window_sum, p), -p.beta), out=y_part)
         return y
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
-        (x, band), p = ctx.saved_tensors, ctx.p
+        (x,), window_sum, p = ctx.saved_tensors, ctx.window_sum, ctx.p
         dx = torch.empty_like(x)
-        for x_part, dy_part, dx_part in _chunks(x, gradients[0], dx):
-            s = _s(x_part, band, p)
-            torch.mul(dy_part, _power(s, -p.beta), out=dx_part)
-            window_sum = _window_sum((dx_part * x_part).div_(s), band)
-            dx_part.addcmul_(x_part, window_sum, value=-2 * p.alpha * p.beta / p.local_size)
+        for dx_part, x_part, dy_part in _chunks(dx, x, gradients[0]):
+            s = _s(x_part, window_sum, p)
+            direct = _power(s, -p.beta).mul_(dy_part)
+            through_s = window_sum(torch.div(direct, s, out=s), x_part)
+            torch.addcmul(direct, x_part, through_s, value=-2 * p.alpha * p.beta / p.local_size, out=dx_part)
         return dx, None, None
 
 
-def _chunks(*tensors: Tensor) -> list[tuple[Tensor, ...]]:
-    x = tensors[0]
-    rows = max(1, (GPU_CHUNK if x.is_cuda else CPU_CHUNK) // x[0].nbytes)
-    return list(zip(*(tensor.split(rows) for tensor in tensors), strict=True))
+def _chunks(result: Tensor, *operands: Tensor) -> Iterator[tuple[Tensor, ...]]:
+    """A CPU gets its operands in float32: it has no bfloat16 arithmetic but for products."""
+    rows = max(1, (CPU_CHUNK if result.is_cpu else GPU_CHUNK) // result[0].numel())
+    for part, *parts in zip(*(tensor.split(rows) for tensor in (result, *operands)), strict=True):
+        yield part, *(operand.float() if operand.is_cpu else operand for operand in parts)
 
 
-def _window_sum(x: Tensor, band: Tensor) -> Tensor:
-    return product(torch.mm, x, band) if x.dim() == 2 else product(torch.bmm, band.expand(len(x), -1, -1), x)
+def _sum_of_shifts(a: Tensor, b: Tensor, size: int) -> Tensor:
+    """With zeros between the pixels, a shift along the channels is a shift of one long vector."""
+    (pixels, channels), reach = a.shape, size // 2
+    length = pixels * (channels + reach)
+    line = a.new_zeros(length + 2 * reach)
+    torch.mul(a, b, out=line[reach : reach + length].view(pixels, -1)[:, :channels])
+    pairs, total = line[:-1] + line[1:], line[2 * reach :]
+    for shift in range(0, 2 * reach, 2):
+        total += pairs[shift : shift + length]
+    return total.view(pixels, -1)[:, :channels]
 
 
-def _s(x: Tensor, band: Tensor, p: LRNParameter) -> Tensor:
-    window_sum = _window_sum(x * x, band)
-    return torch.add(torch.tensor(p.k), window_sum, alpha=p.alpha / p.local_size, out=window_sum)
+def _s(x: Tensor, window_sum: WindowSum, p: LRNParameter) -> Tensor:
+    return torch.add(torch.tensor(p.k), window_sum(x, x), alpha=p.alpha / p.local_size)
 
 
 def _power(s: Tensor, exponent: float) -> Tensor:
     """On a CPU, pow is several times slower than the other two ways."""
-    if s.is_cpu and s.dtype == torch.float32:
-        return s.log().mul_(exponent).exp_()
-    if s.is_cpu and exponent == -0.75:  # Caffe's default. In bfloat16 a logarithm would lose too many bits.
+    if not s.is_cpu:
+        return s.pow(exponent)
+    if exponent == -0.75:  # Caffe's default
         inverse_root = s.rsqrt()
         return inverse_root.sqrt().mul_(inverse_root)
-    return s.pow(exponent)
+    return s.log().mul_(exponent).exp_()

@@ -5,7 +5,7 @@ H' = ceil((H + 2 pad - kernel) / stride) + 1, less one if padded and the last wi
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -21,9 +21,9 @@ from carving.formats.caffe_pb2 import PoolingParameter, SPPParameter
 class Window:
     """Each is (height, width)."""
 
-    kernel: Sequence[int]
-    stride: Sequence[int]
-    pad: Sequence[int]
+    kernel: tuple[int, ...]
+    stride: tuple[int, ...]
+    pad: tuple[int, ...]
 
     def top_size(self, x: Tensor) -> list[int]:
         sizes = []
@@ -44,6 +44,7 @@ class Pooling(Layer):
         "pooling_param": "pool global_pooling engine "
         "kernel_size kernel_h kernel_w stride stride_h stride_w pad pad_h pad_w"
     }
+    per_image = True
 
     def set_up(self, *bottoms: Size) -> list[BlobSpec]:
         p = self.spec.pooling_param
@@ -92,8 +93,8 @@ class SPP(Layer):
         pool = max_pool if p.pool == SPPParameter.MAX else mean_pool
         levels = []
         for bins in (2**level for level in range(p.pyramid_height)):
-            kernel = [math.ceil(size / bins) for size in x.shape[2:]]
-            pad = [math.ceil((k * bins - size) / 2) for k, size in zip(kernel, x.shape[2:], strict=True)]
+            kernel = tuple(math.ceil(size / bins) for size in x.shape[2:])
+            pad = tuple(math.ceil((k * bins - size) / 2) for k, size in zip(kernel, x.shape[2:], strict=True))
             levels.append(pool(x, Window(kernel, kernel, pad)))
         return levels[0] if len(levels) == 1 else torch.cat([level.flatten(1) for level in levels], 1)
 
