@@ -62,24 +62,27 @@ class TaggerGraph(torch.nn.Module):
 
 
 def resized(x: Tensor, height: int, width: int) -> Tensor:
-    """As `data.images` resizes: first the width, each time to whole levels."""
-    x = (x @ _resampling(x.shape[3], width).T).round()
-    return (_resampling(x.shape[2], height) @ x).round()
+    """As `data.images` resizes, down to OpenCV's rounding: a ViT's scores move by hundredths with that."""
+    return _stretched(_stretched(x, width, False).mT, height, True).mT
 
 
-def _resampling(before: int, after: int) -> Tensor:
-    """(after, before): the mean over an area when shrinking, and else linear. `before` may be symbolic."""
-    source, target = (
-        torch.arange(before, dtype=torch.float32),
-        torch.arange(after, dtype=torch.float32)[:, None],
-    )
+def _stretched(x: Tensor, length: int, is_vertical: bool) -> Tensor:
+    """Along the last axis, whose length may be symbolic: by areas when it shrinks, and else linearly."""
+    source, target = (torch.arange(count, dtype=torch.float64) for count in (x.shape[-1], length))
     last = source.max()
-    step = (last + 1) / after
-    area = (
-        torch.minimum(source + 1, (target + 1) * step) - torch.maximum(source, target * step)
-    ).relu() / step
-    linear = (1 - (torch.minimum(((target + 0.5) * step - 0.5).relu(), last) - source).abs()).relu()
-    return torch.where(step > 1, area, linear)
+    step = (last + 1) / length
+    starts = target[:, None] * step
+    shares = (torch.minimum(source + 1, starts + step) - torch.maximum(source, starts)) / step
+    by_area = (x @ (shares * (shares > 1e-9)).float().T).round()
+
+    place = ((target + 0.5) * step - 0.5).float()
+    weight = ((place - place.floor()) * 2048).round()  # it has 11 bits
+    first, second = (
+        x.index_select(-1, torch.minimum((place.floor() + offset).relu(), last.float()).long()) * share / 512
+        for offset, share in enumerate((2048 - weight, weight))
+    )
+    quarters = first.floor() + second.floor() if is_vertical else first + second
+    return torch.where(step > 1, by_area, (quarters / 4 + 0.5).floor())
 
 
 def _caffe_net(tagger: CaffeTagger) -> Step:

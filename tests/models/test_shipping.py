@@ -85,7 +85,8 @@ def test_a_large_jpeg_is_decoded_small_and_still_known_to_an_old_data_folder(pho
 def test_the_graph_resizes_as_opencv_does(shape):
     image = np.random.default_rng(0).integers(0, 256, (3, *shape), np.uint8)
     ours = resized(torch.from_numpy(image[None]).float(), 32, 32)[0].numpy()
-    assert abs(ours - resize(image, 32, 32)).max() <= 2
+    assert abs(ours - resize(image, 32, 32)).max() <= 1
+    assert (ours != resize(image, 32, 32)).mean() < 0.01
 
 
 def exported_matches(run, photos, carve, file, tolerance):
