@@ -140,3 +140,10 @@ def test_what_cannot_be_exported_is_refused(carve, tmp_path, photos):
         in carve("export", ROOT / "tests/fixtures/v1/head", "--onnx", tmp_path / "a.onnx", status=1).err
     )
     assert "exists" in carve("export", ROOT / "tests/fixtures/v1/run", "--onnx", photos[0], status=1).err
+
+
+def test_every_layer_in_onnx(scenes, photos, carve, tmp_path):
+    net = ROOT / "tools/every_layer"
+    data = api.prep(scenes["train"], tmp_path / "data", net=net)
+    run = api.train(data, tmp_path / "run", net=net, method="sigmoid", epochs=1, engine="torch")
+    exported_matches(run, photos, carve, tmp_path / "a.onnx", 2e-3)

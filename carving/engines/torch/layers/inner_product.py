@@ -38,5 +38,7 @@ class InnerProduct(Layer):
 
 def _suits_onednn(x: Tensor, weights: Tensor) -> bool:
     """PyTorch gives float32 products to MKL, which runs at half of oneDNN's rate on AMD's processors."""
-    is_large = x.dim() == 2 and len(x) * weights.numel() >= LARGE_PRODUCT
+    is_large = (
+        not torch.compiler.is_exporting() and x.dim() == 2 and len(x) * weights.numel() >= LARGE_PRODUCT
+    )
     return is_large and x.is_cpu and x.dtype == torch.float32 and torch.backends.mkldnn.is_available()

@@ -67,7 +67,7 @@ class EuclideanLoss(Layer):
     is_loss = True
 
     def forward(self, a: Tensor, b: Tensor) -> Tensor:
-        return (a.float() - b.float().reshape(a.shape)).square().sum() / (2 * len(a))
+        return (a.float() - b.float().reshape(a.shape)).square().sum() / (2 * a.shape[0])
 
 
 class HingeLoss(Layer):

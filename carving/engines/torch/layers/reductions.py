@@ -35,7 +35,7 @@ class ArgMax(Layer):
     def forward(self, x: Tensor) -> Tensor:
         p = self.spec.argmax_param
         has_axis = p.HasField("axis")
-        scores, axis = (x, canonical_axis(p.axis, x.dim())) if has_axis else (x.reshape(len(x), -1), 1)
+        scores, axis = (x, canonical_axis(p.axis, x.dim())) if has_axis else (x.reshape(x.shape[0], -1), 1)
         if not 1 <= p.top_k <= scores.shape[axis]:
             raise ValueError(f"top_k must be from 1 to {scores.shape[axis]}")
         # Sorted upward and then reversed, since in Caffe a later place wins a tie.
