@@ -55,30 +55,7 @@ def window(rng, per_axis):
 FILLERS = 'weight_filler { type: "xavier" } bias_filler { value: 1 }'
 
 
-def dense_convolution(rng):
-    """Wide enough for the engine to take Winograd's way."""
-    (kh, kw), (ph, pw), group = rng.choice([3, 5], 2), rng.integers(0, 3, 2), pick(rng, 1, 2)
-    x = values(
-        rng,
-        rng.integers(6, 9),
-        96 * group,
-        *(4 * rng.integers(3, 5, 2) - rng.integers(0, 2, 2) + [kh - 1 - 2 * ph, kw - 1 - 2 * pw]),
-    )
-    geometry = f"kernel_h: {kh} kernel_w: {kw} pad_h: {ph} pad_w: {pw} group: {group}"
-    bias = pick(rng, "", "bias_term: false")
-    return Case(
-        f"convolution_param {{ num_output: {128 * group} {geometry} {bias} }}",
-        [x],
-    )
-
-
 def convolution(rng):
-    if rng.random() < 0.25:
-        return dense_convolution(rng)
-    return small_convolution(rng)
-
-
-def small_convolution(rng):
     group = pick(rng, 1, 2, 3)
     dilation = pick(rng, "", "dilation: 2", "dilation: 1 dilation: 2")
     options = f"group: {group} bias_term: {pick(rng, 'true', 'false')} {dilation} {window(rng, True)}"
@@ -281,7 +258,7 @@ CASES = {
     "Concat": concat,
     "Convolution": convolution,
     "Crop": crop,
-    "Deconvolution": small_convolution,
+    "Deconvolution": convolution,
     "Dropout": lambda rng: Case("dropout_param { dropout_ratio: 0.3 }", [blob(rng)], phase="TEST"),
     "ELU": activation("elu_param { alpha: 0.3 }"),
     "Eltwise": eltwise,

@@ -1,7 +1,6 @@
 """Every layer of the torch engine against real Caffe, on seeded random shapes and settings."""
 
 import zlib
-from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -9,7 +8,6 @@ import torch
 from google.protobuf import text_format
 
 from carving.engines.base import EngineError
-from carving.engines.torch import winograd
 from carving.engines.torch.layers import REGISTRY, inner_product, lrn
 from carving.engines.torch.layers.base import Context
 from carving.engines.torch.layers.data import Source
@@ -91,8 +89,6 @@ def reference(tmp_path_factory):
 def test_outputs_and_gradients_equal_caffes(reference, kind, monkeypatch):
     monkeypatch.setattr(lrn, "CPU_CHUNK", 25)
     monkeypatch.setattr(inner_product, "LARGE_PRODUCT", 200)
-    monkeypatch.setattr(winograd, "CHUNK_ELEMENTS", 400_000)
-    monkeypatch.setattr(winograd, "convolve", Mock(wraps=winograd.convolve))
     for seed in SEEDS:
         case, spec = draw(kind, seed)
         caffe = np.load(reference / f"{kind}{seed}.npz")
@@ -118,7 +114,6 @@ def test_outputs_and_gradients_equal_caffes(reference, kind, monkeypatch):
             ours |= {"d" + name: leaf.grad for name, leaf in leaves.items()}
         for name, value in ours.items():
             assert_close(value.detach().numpy(), caffe[name], what=f"{name}, seed {seed}: {case.text}")
-    assert (winograd.convolve.call_count > 4) == (kind == "Convolution")
 
 
 @pytest.mark.parametrize("kind", COMPUTING)

@@ -10,7 +10,6 @@ from typing import ClassVar
 from torch import Size, Tensor
 from torch.nn import functional
 
-from carving.engines.torch import winograd
 from carving.engines.torch.layers.base import BlobSpec, Layer, height_and_width, product
 
 
@@ -33,12 +32,10 @@ class Convolution(Layer):
         channels = bottoms[0][1]
         if channels % p.group or p.num_output % p.group:
             raise ValueError(f"group {p.group} must divide its {channels} inputs and {p.num_output} outputs")
-        self._pad = height_and_width(p, "pad", p.pad, 0)
-        self._is_dense = {*stride, *p.dilation} == {1} and not self.transposed
         self._convolve = partial(
             functional.conv_transpose2d if self.transposed else functional.conv2d,
             stride=stride,
-            padding=self._pad,
+            padding=height_and_width(p, "pad", p.pad, 0),
             dilation=tuple(p.dilation) or 1,
             groups=p.group,
         )
@@ -47,8 +44,6 @@ class Convolution(Layer):
         return [weights, BlobSpec([p.num_output], p.bias_filler)] if p.bias_term else [weights]
 
     def forward(self, *bottoms: Tensor) -> list[Tensor]:
-        if self._is_dense and winograd.pays(bottoms[0], self.blobs[0], self._pad):
-            return [winograd.convolve(x, *self.blobs, pad=self._pad) for x in bottoms]
         return [product(self._convolve, x, *self.blobs) for x in bottoms]
 
 

@@ -17,7 +17,8 @@ from carving.formats.caffe_pb2 import LRNParameter
 WindowSum = Callable[[Tensor, Tensor], Tensor]
 
 # Values handled at a time. On a CPU the temporaries then stay in cache; on a GPU they stay small.
-CPU_CHUNK, GPU_CHUNK = 2**17, 2**25
+# Smaller chunks mean more waits between threads, which are very slow while another program has a core.
+CPU_CHUNK, GPU_CHUNK = 2**19, 2**25
 
 
 class LRN(Layer):
