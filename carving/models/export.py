@@ -89,7 +89,12 @@ def export_onnx(tagger: Tagger, out: Output) -> None:
 def _check(path: Path, probes: np.ndarray, expected: np.ndarray) -> None:
     import onnxruntime
 
-    scores = onnxruntime.InferenceSession(path).run(None, {"images": probes})[0]
+    try:
+        scores = onnxruntime.InferenceSession(path).run(None, {"images": probes})[0]
+    except Exception as error:  # its errors have no common class
+        raise CarveError(
+            f"onnxruntime cannot run this model ({error}). Use api.open_model in its place."
+        ) from None
     if not (difference := np.abs(scores - expected).max()) <= TOLERANCE:
         raise CarveError(
             f"The exported model's scores are {difference:.2f} off, so it is not kept. Use api.open_model "

@@ -11,8 +11,9 @@ from carving.engines.torch.checkpoints import read_weights
 from carving.engines.torch.layers.base import Context
 from carving.engines.torch.net import Net
 from carving.errors import CarveError
-from carving.formats.caffe_pb2 import TEST
+from carving.formats.caffe_pb2 import TEST, NetParameter
 from carving.formats.deploy import with_stored_statistics
+from carving.formats.graph import leading_to
 from carving.models.feature_head import HeadTagger
 from carving.models.named_head import SILENCED, NamedTagger
 from carving.models.names import KINDS, best_windows
@@ -87,7 +88,8 @@ def _stretched(x: Tensor, length: int, is_vertical: bool) -> Tensor:
 
 def _caffe_net(tagger: CaffeTagger) -> Step:
     model, (_, _, height, width) = tagger.model, tagger.model.input_shape
-    net = Net(with_stored_statistics(model.net), Context(TEST, torch.Generator()))
+    layers = leading_to([tagger.score_blob], with_stored_statistics(model.net).layer)
+    net = Net(NetParameter(layer=layers), Context(TEST, torch.Generator()))
     net.load(read_weights(model.weights))
     for layer in net.layers:
         layer.blobs = [blob.contiguous() for blob in layer.blobs]

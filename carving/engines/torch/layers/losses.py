@@ -80,13 +80,13 @@ class HingeLoss(Layer):
     is_loss = True
 
     def forward(self, scores: Tensor, labels: Tensor) -> Tensor:
-        scores = scores.float().reshape(len(scores), -1)
+        scores = scores.float().reshape(scores.shape[0], -1)
         is_label = torch.arange(scores.shape[1], device=scores.device) == labels.long().reshape(
             len(scores), 1
         )
         margins = (1 + torch.where(is_label, -scores, scores)).relu()
         squared = self.spec.hinge_loss_param.norm == HingeLossParameter.L2
-        return (margins.square() if squared else margins).sum() / len(scores)
+        return (margins.square() if squared else margins).sum() / scores.shape[0]
 
 
 def by_position(scores: Tensor, labels: Tensor, axis: int) -> tuple[Tensor, Tensor]:

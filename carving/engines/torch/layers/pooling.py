@@ -7,6 +7,7 @@ H' = ceil((H + 2 pad - kernel) / stride) + 1, less one if padded and the last wi
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Size, Tensor
@@ -100,7 +101,8 @@ class SPP(Layer):
 
 
 def max_pool(x: Tensor, window: Window) -> Tensor:
-    if all(2 * pad <= kernel for pad, kernel in zip(window.pad, window.kernel, strict=True)):
+    is_small = all(2 * pad <= kernel for pad, kernel in zip(window.pad, window.kernel, strict=True))
+    if is_small and not torch.compiler.is_exporting():  # ONNX keeps a last window that is all padding
         window.top_size(x)  # refuses what Caffe cannot do
         return functional.max_pool2d(x, window.kernel, window.stride, window.pad, ceil_mode=True)
     return _pool_padded(functional.max_pool2d, x, window, -math.inf)  # more than PyTorch would pad
@@ -108,7 +110,7 @@ def max_pool(x: Tensor, window: Window) -> Tensor:
 
 def mean_pool(x: Tensor, window: Window) -> Tensor:
     # Left to pad by itself, PyTorch 2.13 gives wrong gradients on CUDA for channels-last (pytorch#188344).
-    return _pool_padded(functional.avg_pool2d, x, window, 0)
+    return _pool_padded(partial(functional.avg_pool2d, count_include_pad=False), x, window, 0)
 
 
 def _pool_padded(pool: Callable[..., Tensor], x: Tensor, window: Window, padding: float) -> Tensor:
