@@ -69,4 +69,5 @@ def _pretrained() -> str:
 
 def _auto() -> str:
     with open_engine() as engine:
+        engine.refuse_idle_card()
         return engine.description
