@@ -1,5 +1,7 @@
 import json
 import re
+import subprocess
+import sys
 
 import pytest
 
@@ -58,3 +60,8 @@ def test_the_manuals_example_runs(scenes, tmp_path, monkeypatch):
         example = example.replace(old, new)
     exec(example, {})
     assert (tmp_path / "run/report/index.html").is_file()
+
+
+def test_importing_it_loads_no_heavy_library():
+    script = "import sys, carving.api; print(*{'torch', 'matplotlib', 'flask', 'onnx'} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""

@@ -4,6 +4,7 @@ import sys
 from importlib.util import find_spec
 
 PACKAGES = {  # module: distribution
+    "absl": "absl-py",
     "cv2": "opencv-python-headless",
     "ftfy": "ftfy",
     "google.protobuf": "protobuf",
@@ -16,7 +17,7 @@ PACKAGES = {  # module: distribution
     "PIL": "pillow",
     "pillow_heif": "pillow-heif",
     "scipy": "scipy",
-    "tensorboardX": "tensorboardX",
+    "tensorboard": "tensorboard",
     "torch": "torch",
     "tqdm": "tqdm",
     "wcwidth": "wcwidth",

@@ -4,9 +4,9 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from tensorboardX.proto.event_pb2 import Event, SessionLog
-from tensorboardX.proto.summary_pb2 import Summary
-from tensorboardX.record_writer import RecordWriter
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 FOLDER = "tensorboard"
 
@@ -17,7 +17,7 @@ class Events:
     def __init__(self, run: Path, first_step: int) -> None:
         (run / FOLDER).mkdir(exist_ok=True)
         self._path = (run / FOLDER / f"events.out.tfevents.{time.time_ns()}.carve").absolute()
-        self._writer = RecordWriter(str(self._path))
+        self._writer = RecordWriter(self._path.open("wb"))
         self._write(file_version="brain.Event:2")
         # drops what a crash left beyond it
         self._write(step=first_step, session_log=SessionLog(status=SessionLog.START))

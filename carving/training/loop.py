@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import asdict, replace
 
 import numpy as np
@@ -41,7 +42,13 @@ def open_training_engine(plans: Collection[Plan], name: str = "auto", precision:
             f"The method {torch_only[0]} has a loss that Caffe lacks, so it needs the torch engine: "
             "--engine torch."
         )
-    return open_engine("torch" if torch_only and name == "auto" else name, precision)
+    with ExitStack() as stack:
+        engine = stack.enter_context(
+            open_engine("torch" if torch_only and name == "auto" else name, precision)
+        )
+        engine.refuse_idle_card()  # before any folder is written
+        stack.pop_all()
+    return engine
 
 
 def train(plan: Plan, engine: Engine, warm_up_only: bool = False) -> RunFolder:

@@ -36,7 +36,7 @@ class Convolution(Layer):
             functional.conv_transpose2d if self.transposed else functional.conv2d,
             stride=stride,
             padding=height_and_width(p, "pad", p.pad, 0),
-            dilation=tuple(p.dilation) or 1,
+            dilation=(tuple(p.dilation) * 2)[:2] or 1,
             groups=p.group,
         )
         whole, grouped = (channels, p.num_output) if self.transposed else (p.num_output, channels)
