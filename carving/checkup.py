@@ -69,5 +69,5 @@ def _pretrained() -> str:
 
 def _auto() -> str:
     with open_engine() as engine:
-        engine.refuse_idle_card()
-        return engine.description
+        stops = f"\n         Training would stop: {engine.idle_card}" if engine.idle_card else ""
+        return engine.description + stops

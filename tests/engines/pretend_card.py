@@ -90,7 +90,7 @@ def hide_unlisted_packages():
 
     listed = {module.partition(".")[0] for module in check_imports.PACKAGES}
     needed_by_torch = {re.split(r"[^\w-]", line)[0].replace("-", "_") for line in requires("torch")}
-    allowed = listed | needed_by_torch | {"torchgen", "functorch", "mpmath"}
+    allowed = listed | needed_by_torch | {"torchgen", "functorch", "mpmath", "_pillow_heif"}
 
     class OnlyListed(PathFinder):
         @classmethod
