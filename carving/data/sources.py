@@ -15,7 +15,7 @@ from carving.data.keywords import read_keywords
 from carving.data.labelled import LabelledImages
 from carving.data.pictures import Pictures, read_pictures
 from carving.data.published import find_published
-from carving.data.published.layout import SPLIT_NAME, Published, Reader
+from carving.data.published.layout import Published, Reader, split_of
 from carving.data.tables import read_table
 from carving.data.tables.names import with_class_names
 from carving.data.tables.reading import Reading
@@ -156,8 +156,8 @@ def _read_folder(folder: Path, reading: Reading, besides: set[Path]) -> tuple[La
 
 def _refuse_splits(folder: Path, names: list[str]) -> None:
     """One such name among others may be an attribute, as `train` is."""
-    splits = {name: match for name in names if (match := SPLIT_NAME.fullmatch(name_key(name)))}
-    if len({match.lastindex for match in splits.values()}) > 1 or len(splits) == len(names):
+    splits = {name: split for name in names if (split := split_of(name))}
+    if len(set(splits.values())) > 1 or len(splits) == len(names):
         raise CarveError(
             f"The sub-folders of {folder} are splits ({some_of(splits)}), not attributes. "
             "Name its train folder, and give the others to --val and --test."
