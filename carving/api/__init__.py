@@ -17,6 +17,7 @@ from carving.api.annotating import (
     describe_annotator,
 )
 from carving.api.installation import demo, doctor
+from carving.api.predicting import open_model, predict, predict_in_parts
 from carving.api.preparing import add, attributes, describe_data, prep
 from carving.api.reviewing import (
     Answered,
@@ -34,9 +35,6 @@ from carving.api.scoring import (
     explain,
     export,
     extract,
-    open_model,
-    predict,
-    predict_in_parts,
     report,
     thresholds,
 )

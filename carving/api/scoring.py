@@ -1,14 +1,13 @@
-"""Using a model: its scores, tags, thresholds, exports and report."""
+"""Using a model: its scores, explanations, thresholds, exports and report."""
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TextIO, Unpack
+from typing import Unpack
 
-from carving.annotate.folder import AnnotatorFolder
 from carving.api.arguments import (
     AnyPath,
     as_names,
@@ -18,16 +17,15 @@ from carving.api.arguments import (
     run_and_data,
     run_with_data,
 )
+from carving.api.opening import Model, check_has_snapshots, open_tagger
 from carving.data.folder import DataFolder
 from carving.data.images import UnreadableImageError, load_centre_square, load_image
-from carving.data.keywords import SidecarName, add_keywords
 from carving.data.tables.reading import Reading, ReadingArguments
 from carving.data.walk import image_files
 from carving.engines import ScoringEngine
-from carving.engines.base import Engine, EngineError
+from carving.engines.base import EngineError
 from carving.errors import CarveError, some_of
-from carving.files import write_rows
-from carving.folders import ANNOTATOR, RUN, locked
+from carving.folders import RUN, locked
 from carving.labels import columns_of
 from carving.models import evaluation
 from carving.models import extract as extracting
@@ -36,10 +34,8 @@ from carving.models.evaluation import Evaluation
 from carving.models.explain import Explainer, Explanation, explanation_sheet
 from carving.models.export import export_onnx, need_exporter
 from carving.models.folder import Seen
-from carving.models.names_alone import Names
-from carving.models.open_model import OpenModel
 from carving.models.released import ReleasedFiles, released_tagger
-from carving.models.tagger import Predictions, Tagger, joined
+from carving.models.tagger import Tagger, joined
 from carving.outputs import Output, outputs
 from carving.training import tuning
 from carving.training.records import Tuning
@@ -47,8 +43,6 @@ from carving.training.run import Run, SnapshotName
 from carving.training.tuning import Thresholds
 
 log = logging.getLogger(__name__)
-
-Model = AnyPath | ReleasedFiles | Names  # a path is a run or an annotator
 
 
 def evaluate(
@@ -60,7 +54,7 @@ def evaluate(
     engine: str = "auto",
 ) -> Evaluation:
     """Scores a run's snapshot, by default the best on val, or a released model on `data`."""
-    _check_has_snapshots(run, snapshot)
+    check_has_snapshots(run, snapshot)
     with ScoringEngine(engine) as opened:
         if isinstance(run, ReleasedFiles):
             if not data:
@@ -79,61 +73,6 @@ def evaluate(
     for notice in evaluation.overlap_notices(folder, split):
         log.warning("%s", notice)
     return Evaluation(**vars(judged.metrics), split=split, epoch=epoch, trained_on=judged.trained_on)
-
-
-def predict(
-    model: Model,
-    images: AnyPath | Iterable[AnyPath],
-    *,
-    csv: AnyPath | None = None,
-    tags: AnyPath | None = None,
-    xmp: bool = False,
-    xmp_name: SidecarName = "long",
-    snapshot: SnapshotName | None = None,
-    engine: str = "auto",
-) -> Predictions[Path]:
-    """`images` are files or folders."""
-    parts = predict_in_parts(
-        model, images, csv=csv, tags=tags, xmp=xmp, xmp_name=xmp_name, snapshot=snapshot, engine=engine
-    )
-    return joined(list(parts))
-
-
-def predict_in_parts(
-    model: Model,
-    images: AnyPath | Iterable[AnyPath],
-    *,
-    csv: AnyPath | None = None,
-    tags: AnyPath | None = None,
-    xmp: bool = False,
-    xmp_name: SidecarName = "long",
-    snapshot: SnapshotName | None = None,
-    engine: str = "auto",
-) -> Iterator[Predictions[Path]]:
-    """As they come. The tables are in place once the last part has been taken."""
-    tables = outputs(scores=csv, tags=tags)
-    if (tags or xmp) and isinstance(model, ReleasedFiles):
-        raise CarveError("A released model has no thresholds, so it gives no yes or no. Use --csv.")
-    with ScoringEngine(engine) as opened, ExitStack() as stack:
-        files: dict[Output, TextIO] = {}
-        for found in _open_tagger(model, opened, snapshot).predict(image_files(as_paths(images))):
-            for out, values in zip(tables, (found.scores, found.decisions), strict=True):
-                if out and found.images and values is not None:
-                    if out not in files:
-                        files[out] = stack.enter_context(out.text())
-                        write_rows(files[out], [("image", *found.attributes)])
-                    write_rows(files[out], found.rows(values))
-            for image, said in found.tags().items() if xmp else ():
-                try:
-                    add_keywords(image, list(said), xmp_name)
-                except UnreadableImageError as error:
-                    found.unreadable.append(error)
-            yield found
-
-
-def open_model(model: Model, *, snapshot: SnapshotName | None = None, engine: str = "auto") -> OpenModel:
-    """Loads it once, for any number of calls to its `predict`, from any thread."""
-    return OpenModel(lambda opened: _open_tagger(model, opened, snapshot), engine)
 
 
 def export(
@@ -191,7 +130,7 @@ def explain(
         path: Output(Path(out, f"{name}.why.png"), "explanations") for path, name in names.items() if out
     }
     with ScoringEngine(engine) as opened:
-        tagger = _open_tagger(model, opened, snapshot)
+        tagger = open_tagger(model, opened, snapshot)
         columns = columns_of(attributes, tagger.attributes)
         if (columns < 0).any():
             raise CarveError(
@@ -224,7 +163,7 @@ def extract(
     """Writes those blobs of each image to an HDF5 file. Returns the number of images, and those left out."""
     file, paths = Output(Path(out), "extracted blobs"), image_files(as_paths(images))
     with ScoringEngine(engine) as opened:
-        tagger = _open_tagger(
+        tagger = open_tagger(
             replace(model, average=True) if isinstance(model, ReleasedFiles) else model, opened, snapshot
         )
         return extracting.extract(tagger, paths, as_names(blobs), file)
@@ -296,23 +235,3 @@ def _share(precision: float | str) -> float:
     raise CarveError(
         f"--precision is {text[:80]!r}. Write it as 0.9, 90 or 90%. No number of answers can show 100%."
     )
-
-
-def _open_tagger(model: Model, engine: Engine, snapshot: SnapshotName | None) -> Tagger:
-    _check_has_snapshots(model, snapshot)
-    if isinstance(model, ReleasedFiles):
-        return released_tagger(model, engine)
-    if isinstance(model, Names):
-        return model.tagger()
-    if ANNOTATOR.holds(Path(model)):
-        return AnnotatorFolder.open(Path(model)).tagger(engine)
-    run = Run.open(Path(model))
-    tagger = run.tagger(engine, or_best(snapshot))
-    for remark in run.silences():
-        log.info("%s", remark)
-    return tagger
-
-
-def _check_has_snapshots(model: Model, snapshot: SnapshotName | None) -> None:
-    if snapshot is not None and (not isinstance(model, AnyPath) or ANNOTATOR.holds(Path(model))):
-        raise CarveError("Only a run of `carve train` has snapshots to choose from. Leave --snapshot out.")

@@ -54,7 +54,7 @@ def is_backbone(name: str) -> bool:
     return bool(re.fullmatch(r"\w+\.[\w-]+", name)) and not Path(name).exists()  # my_net.v2 may be a folder
 
 
-def open_backbone(name: str) -> Backbone:
+def open_backbone(name: str, precision: str = "auto") -> Backbone:
     """Downloads a pretrained model the first time."""
     if not is_backbone(name):
         raise CarveError(

@@ -23,6 +23,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from carving.arrays import Floats, Pixels
+from carving.backbones import spread
 from carving.backbones.base import Backbone
 from carving.errors import CarveError
 from carving.files import cache_folder, file_checksum, partial_name, write_arrays
@@ -166,7 +167,7 @@ class FeatureCache:
                 waiting.append(digest)
                 yield image
 
-        for rows in _in_shards(self._backbone.feature_batches(pixels())):
+        for rows in _in_shards(spread.feature_batches(self._backbone, pixels())):
             self.store([waiting.popleft() for _ in rows], rows)
 
     def store(self, digests: Sequence[str], rows: Floats) -> None:

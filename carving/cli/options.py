@@ -141,3 +141,11 @@ def keywords(arguments: argparse.Namespace, *left_out: str) -> dict[str, Any]:
     return {
         name: value for name, value in vars(arguments).items() if value is not None and name not in left_out
     }
+
+
+def add_cluster_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--cluster",
+        metavar="N|ADDRESS",
+        help="spread the work over N local workers, or over those of a Dask scheduler",
+    )

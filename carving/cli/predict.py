@@ -6,8 +6,15 @@ import sys
 from pathlib import Path
 
 from carving import api
+from carving.cli import xmp
 from carving.cli.console import refuse_unreadable
-from carving.cli.options import add_engine_option, add_released_options, add_snapshot_option, released_files
+from carving.cli.options import (
+    add_cluster_option,
+    add_engine_option,
+    add_released_options,
+    add_snapshot_option,
+    released_files,
+)
 from carving.errors import CarveError, counted
 
 
@@ -20,15 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--tags", type=Path, metavar="FILE", help="write every yes or no there, as a table for `carve prep`"
     )
-    parser.add_argument(
-        "--xmp", action="store_true", help="add the tags to each photo's XMP sidecar, as keywords"
-    )
-    parser.add_argument(
-        "--xmp-name",
-        choices=("long", "short"),
-        default="long",
-        help="photo.jpg.xmp, or Lightroom's photo.xmp",
-    )
+    xmp.add_xmp_options(parser)
     parser.add_argument(
         "--names",
         metavar="A;B",
@@ -51,6 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data", type=Path, help="for --explain: the run's data folder, if it has moved")
     add_snapshot_option(parser)
     add_engine_option(parser)
+    add_cluster_option(parser)
     add_released_options(parser)
 
 
@@ -59,21 +59,21 @@ def run(arguments: argparse.Namespace) -> None:
     tables = {kind: path for kind, path in (("scores", arguments.csv), ("tags", arguments.tags)) if path}
     said = sys.stderr if any(path.parts[:2] == ("/", "dev") for path in tables.values()) else sys.stdout
     opening = {"snapshot": arguments.snapshot, "engine": arguments.engine}
-    options = {name: getattr(arguments, name) for name in ("csv", "tags", "xmp", "xmp_name")}
+    options = {name: getattr(arguments, name) for name in ("csv", "tags", "cluster", *xmp.OPTIONS)}
+    keywords = xmp.KeywordReport(arguments, said) if arguments.xmp else None
     scored, unreadable = [], []
     for found in api.predict_in_parts(model, arguments.paths, **options, **opening):
         scored += found.images
         unreadable += found.unreadable
-        for image, tags in () if tables else found.tags().items():
+        if keywords:
+            keywords.show(found)
+        for image, tags in () if tables or keywords else found.tags().items():
             print(f"{image}:", ", ".join(f"{name} {score:.2f}" for name, score in tags.items()) or "(none)")
         sys.stdout.flush()
     for kind, table in tables.items() if scored else ():
         print(f"Wrote the {kind} of {counted(len(scored), 'image')} to {table}", file=said)
-    if arguments.xmp and scored:
-        but = ", but for those listed below" if unreadable else ""
-        print(
-            f"The tags are in XMP sidecars beside the photos{but}. Have your photo app read them.", file=said
-        )
+    if keywords and scored:
+        keywords.finish()
     if arguments.explain and scored:
         for one in api.explain(model, scored, out=arguments.explain, data=arguments.data, **opening):
             if one.similar:

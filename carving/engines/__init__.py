@@ -67,9 +67,9 @@ def _why_a_card_is_idle(engine: Engine) -> str | None:
 class ScoringEngine(Engine):
     """In float32, whatever the hardware. It starts when it is first used, since many models need none."""
 
-    def __init__(self, name: str = "auto") -> None:
-        _check_names(name, "float32")
-        self.name = name
+    def __init__(self, name: str = "auto", precision: str = "auto") -> None:
+        _check_names(name, precision)
+        self.name, self.asked_precision = name, precision
 
     @cached_property
     def _engine(self) -> Engine:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -36,6 +36,7 @@ class Predictions(Generic[Key]):
     scores: Floats  # (images, attributes)
     decisions: Mask | None  # the same shape; a released model has none
     unreadable: list[UnreadableImageError]
+    added: dict[Key, list[str]] = field(default_factory=dict)  # the keywords that `xmp` writes, by image
 
     def tags(self, fallback: int = 5) -> dict[Key, dict[str, float]]:
         """Each image's attributes with their scores, best first. Without decisions, the best `fallback`."""
@@ -61,6 +62,7 @@ def joined(parts: Sequence[Predictions[Key]]) -> Predictions[Key]:
         np.concatenate([part.scores for part in parts]),
         np.concatenate(decisions) if decisions else None,
         [error for part in parts for error in part.unreadable],
+        {image: words for part in parts for image, words in part.added.items()},
     )
 
 

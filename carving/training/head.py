@@ -116,7 +116,11 @@ class HeadLearner(Learner):
 
     @cached_property
     def backbone(self) -> Backbone:
-        return self._run.backbone(self.engine) if self._run else open_backbone(self._net.backbone)
+        return (
+            self._run.backbone(self.engine)
+            if self._run
+            else open_backbone(self._net.backbone, self.engine.asked_precision)
+        )
 
     def tagger(self, run: Run, engine: Engine | None = None) -> Tagger:
         return run.tagger_on(self.backbone) if isinstance(run, HeadRun) else super().tagger(run, engine)

@@ -43,7 +43,7 @@ def staged(plans: Collection[Plan]) -> list[NetPlan]:
 
 def open_training_engine(plans: Collection[Plan], name: str = "auto", precision: str = "auto") -> Engine:
     if not staged(plans):
-        return ScoringEngine(name)  # only a teacher that is a Caffe net would start it
+        return ScoringEngine(name, precision)  # only a teacher that is a Caffe net would start it
     torch_only = [plan.settings.method for plan in staged(plans) if plan.method.loss.function]
     if torch_only and name == "caffe":
         raise CarveError(
@@ -54,6 +54,7 @@ def open_training_engine(plans: Collection[Plan], name: str = "auto", precision:
         engine = stack.enter_context(
             open_engine("torch" if torch_only and name == "auto" else name, precision)
         )
+        engine.asked_precision = precision
         engine.refuse_idle_card()  # before any folder is written
         stack.pop_all()
     return engine
