@@ -104,6 +104,7 @@ class Engine(ABC):
     description: str  # such as "Caffe 1.0.0 on the CPU"
     workspace: Workspace = HOST  # for the arithmetic between stages
     on_gpu = False
+    asked_precision = "auto"  # the command's --precision, which a new backbone heeds too
     idle_card: str | None = None  # why a card that is there cannot be used, and how to mend that
 
     def refuse_idle_card(self) -> None:
