@@ -267,6 +267,20 @@ def read_in_parallel(read: Callable[[T], R], items: Iterable[T]) -> Iterator[R |
             yield pending.popleft().result()
 
 
+def stat_stamp(path: Path) -> str:
+    """Changes with the file. An app can keep the time of modification, but not that of the last change."""
+    try:
+        found = path.stat()
+    except OSError as error:
+        raise UnreadableImageError(path, str(error.strerror)) from None
+    return f"{found.st_size}:{found.st_mtime_ns}:{found.st_ctime_ns}"
+
+
+def file_stamp(path: Path) -> str:
+    """Changes when the photo's pixels may have. Writing keywords to its sidecar leaves it as it is."""
+    return stat_stamp(path)
+
+
 def image_file_digest(path: Path) -> str:
     try:
         if not path.is_file():

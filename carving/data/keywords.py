@@ -9,6 +9,7 @@ import re
 import shutil
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -17,11 +18,12 @@ from lxml import etree
 from PIL import ExifTags, IptcImagePlugin
 from PIL.ImageFile import ImageFile
 
-from carving.data.images import READABLE_SUFFIXES, UnreadableImageError, exif_value, opened_image
+from carving.data.images import READABLE_SUFFIXES, UnreadableImageError, exif_value, opened_image, stat_stamp
 from carving.files import mostly_utf8, replacing
 from carving.labels import name_key, tidy
 
 SidecarName = Literal["long", "short"]
+KeywordPath = tuple[str, ...]  # ("Places", "Beach"); a flat keyword has one level
 
 RDF, DC = "http://www.w3.org/1999/02/22-rdf-syntax-ns#", "http://purl.org/dc/elements/1.1/"
 SUBJECT = f"{{{DC}}}subject"
@@ -116,6 +118,33 @@ class Packet:
             partial.write_bytes(etree.tostring(self._root.getroottree(), encoding="utf-8") + b"\n")
             if path.exists():
                 shutil.copymode(path, partial)
+
+
+@dataclass(frozen=True)
+class Keywords:
+    own: list[KeywordPath]  # the user's; flat copies of a path's levels are folded into the path
+    ours: list[KeywordPath]  # written by the toolkit, and still there
+    deleted: list[KeywordPath]  # written by the toolkit, and since removed by the user: a no
+    people: list[str]  # names that this photo's metadata marks as people
+
+
+def keywords_of(photo: Path) -> Keywords:
+    packets = [Packet.of_sidecar(path) for path in _sidecars(photo)]
+    if all(packet.keywords() is None for packet in packets):
+        with opened_image(photo) as image:
+            xmp = image.info.get("xmp") or b""
+        with suppress(UnreadableImageError):
+            packets = [Packet(xmp.encode() if isinstance(xmp, str) else bytes(xmp), photo)]
+    trees = [(item, mark) for one in packets for tag, mark in TREES.items() for item in one._items(tag)]
+    paths = [tuple(item.split(mark)) for item, mark in trees if item.split(mark)[0] != "darktable"]
+    levels = {name_key(level) for path in paths for level in path}
+    paths += [(word,) for word in read_keywords(photo) if name_key(word) not in levels]
+    return Keywords(list(dict.fromkeys(paths)), [], [], [])
+
+
+def metadata_stamp(photo: Path) -> str:
+    """From stat alone: changes when the photo, or any sidecar that speaks for it, does."""
+    return " ".join(map(stat_stamp, [photo, *_sidecars(photo)]))
 
 
 def read_keywords(photo: Path) -> list[str]:
