@@ -149,3 +149,18 @@ def test_a_read_only_data_folder_of_format_1_opens_unchanged(released, monkeypat
         json.loads((released / "scores.json").read_text())["map"]
     )
     assert contents(released) == before
+
+
+def test_format_3_keeps_its_group_audit_and_promise_and_goes_on(tmp_path):
+    released = shutil.copytree(ROOT / "tests/fixtures/v3-more", tmp_path / "moved")
+    then, path = json.loads((released / "promised-scores.json").read_text()), released / "promised"
+    run, now = Run.open(path), api.evaluate(path)
+    assert (now.map, now.pooled_f1) == pytest.approx((then["map"], then["pooled_f1"]), abs=1e-3)
+    assert run.decider(run.checkpoint()).thresholds == pytest.approx(then["thresholds"])
+    assert api.audit(path).pooled.precision.value == pytest.approx(0.886, abs=1e-3)
+    data = released / "grouped-data"
+    api.add(data, noise_image(tmp_path / "new/red/a.png", 0).parents[1])
+    run = Run.open(api.train(data, path, net="low-level-normalised"))
+    assert [(group.name, len(group.values)) for group in run.record.groups] == [("colour", 3)]
+    assert (run.checkpoint().number, api.audit(path).answers) == (2, then["audit_answers"])
+    assert run.remarks()[0] == then["remarks"][0]
