@@ -1,6 +1,6 @@
 """Names for the kinds of array that pass between modules."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,16 @@ Pixels = NDArray[np.uint8]  # (channels, height, width) or a batch of those; BGR
 Floats = NDArray[np.floating[Any]]
 Mask = NDArray[np.bool_]
 Indices = NDArray[np.intp]
+# Several values for each row and attribute, an array for each kind: (rows, attributes), or (rows, 1) if all
+# attributes share it. NumPy is slow along a short last axis, and joining them would double their memory.
+Planes = Sequence[Floats]
+
+
+def plus_weighted(start: Floats, planes: Planes, weights: Floats) -> Floats:
+    """`weights` is (attributes, kinds). Export traces this on tensors."""
+    for kind, plane in enumerate(planes):
+        start = start + plane * weights[:, kind]
+    return start
 
 
 @dataclass(frozen=True)

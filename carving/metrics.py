@@ -6,6 +6,7 @@ precision treats tied images as one threshold, and a tied label gets the worst o
 
 from dataclasses import dataclass
 from itertools import compress
+from typing import Literal
 
 import numpy as np
 
@@ -110,31 +111,34 @@ def mean_label_rank(scores: Floats, given: Labels) -> float:
 
     It needs no negative labels, so it can score a val set that has one label per image.
     """
-    return float(_ranks(scores)[given.yes].mean())
+    return float(_ranks(scores, given.yes)[given.yes].mean())
 
 
-def _below(scores: Floats) -> tuple[Floats, Floats]:
-    """For each score, how many of its row are lower, and how many are not higher."""
-    lower, not_higher = np.empty((2, *scores.shape))
-    for row, (values, ordered) in enumerate(zip(scores, np.sort(scores, axis=1), strict=True)):
-        lower[row], not_higher[row] = ordered.searchsorted(values), ordered.searchsorted(values, "right")
-    return lower, not_higher
+def _below(scores: Floats, where: Mask, side: Literal["left", "right"]) -> Floats:
+    """For each score in `where`, how many of its row are lower or, from the right, not higher. Else 0."""
+    found = np.zeros(scores.shape)
+    for row in np.flatnonzero(where.any(axis=1)):
+        found[row, where[row]] = np.sort(scores[row]).searchsorted(scores[row, where[row]], side)
+    return found
 
 
-def places(scores: Floats) -> Floats:
-    """For each score, how many of its row are lower. A tie counts half, and so does the score itself."""
-    return np.asarray(np.add(*_below(scores)) / 2)
+def places(scores: Floats, where: Mask | None = None) -> Floats:
+    """For each score in `where`, how many of its row are lower. A tie counts half, and so does the score
+    itself."""
+    where = np.ones(scores.shape, bool) if where is None else where
+    return np.asarray((_below(scores, where, "left") + _below(scores, where, "right")) / 2)
 
 
-def _ranks(scores: Floats) -> Floats:
-    return np.asarray(scores.shape[1] - _below(scores)[0])
+def _ranks(scores: Floats, yes: Mask) -> Floats:
+    return np.asarray((scores.shape[1] - _below(scores, yes, "left")) * yes)
 
 
 def _rank_shares(scores: Floats, yes: Mask) -> Floats:
     """(2, images): each one's label rank and image rank, as means over its yeses. A tie counts half."""
-    shares = [(places(one) - 0.5) / max(one.shape[1] - 1, 1) for one in (scores, scores.T)]
-    shares[1] = shares[1].T
-    return np.asarray([(share * yes).sum(axis=1) / yes.sum(axis=1).clip(1) for share in shares])
+    counts = yes.sum(axis=1)
+    sums = places(scores, yes).sum(axis=1), places(scores.T, yes.T).sum(axis=0)
+    others = np.maximum(np.array(scores.shape[::-1]) - 1, 1)[:, None]
+    return np.asarray((np.array(sums) - counts / 2) / others / counts.clip(1))
 
 
 def rows_with_noes(truth: Labels) -> Mask:
@@ -151,7 +155,7 @@ def score(scores: Floats, truth: Labels, decisions: Mask | None = None, rows: Ma
     judged = truth.known.any(axis=1)
     scores, given, known = scores[judged], truth.yes[judged], truth.known[judged]
     tagged = np.full(given.shape, np.nan) if decisions is None else decisions[judged].astype(float)
-    ranks, rank_shares = _ranks(scores) * given, _rank_shares(scores, given)
+    ranks, rank_shares = _ranks(scores, given), _rank_shares(scores, given)
     found, counts = (tagged * given).sum(axis=0), given.sum(axis=0)
 
     kept = slice(None) if rows is None else rows[judged]

@@ -102,7 +102,7 @@ class Evidence:
         stored = self._unanswered
         rows, yes = self.predicted.labelled.taught, self.groups.settled(self.given).yes
         scores = [
-            self.predicted.labelled.left_out(stored.yes)[rows],
+            self.predicted.held_out[rows],
             *([self.names.contrasts[rows]] if self.names else []),
         ]
         is_seen = (self.given.yes & ~stored.yes).sum(axis=0) >= SEEN_BY_A_PERSON

@@ -20,7 +20,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import minimize
 
-from carving.arrays import Floats, Indices, Mask
+from carving.arrays import Floats, Indices, Mask, Planes, plus_weighted
 from carving.groups import Groups, chances_of
 from carving.labels import Labels
 from carving.methods.draws import Draws
@@ -58,6 +58,7 @@ class Predicted:
     """What no answer changes."""
 
     labelled: LeaveOneOut
+    held_out: Floats  # (rows, attributes): its prediction of the stored labels
     everything: LeaveOneOut  # it learns from the unlabelled rows too, if there are many
     scarcity: Floats  # (rows,): for an unlabelled row, from 0 to 1 where no similar row has a label
 
@@ -68,7 +69,7 @@ class Predicted:
             share = everything.left_out(has_label[:, None])[:, 0]
             usual = SCARCE_BELOW * max(share[has_label].mean(), has_label.mean())
             scarcity = (1 - share / usual).clip(0, 1) * stored.unknown.all(axis=1)
-        return cls(labelled, everything or labelled, scarcity)
+        return cls(labelled, labelled.left_out(stored.yes), everything or labelled, scarcity)
 
 
 def chances(
@@ -86,39 +87,50 @@ def chances(
     draws = np.where(stored.no.any(axis=1), drawn.any(axis=1), drawn.sum(axis=1))
     # An attribute that was never drawn is rare, unless something else shows that it was only not on offer.
     unoffered = ~drawn.any(axis=0) & (by_name | given.yes.any(axis=0))
-    q = by_labels = predicted.labelled.left_out(drawn).clip(0)
-    if names and drawn.any():
-        q = np.where(unoffered, names.chances * q[drawn].mean(), q).astype(np.float32)
-    parts = [own_witnesses(q), *([names.opinions] if names else [])]
-    if recipe.borrows and drawn.any():
-        parts.append(borrowed(by_labels, drawn, names))
+    held_out = predicted.held_out if np.array_equal(drawn, stored.yes) else predicted.labelled.left_out(drawn)
+    witnesses = _witnesses(held_out.clip(0), drawn, unoffered, recipe, names)
     if answered.any():
-        parts.append(nearby_answers(predicted.everything, given, answered))
+        witnesses.append(nearby_answers(predicted.everything, given, answered))
     offsets = -SCARCITY_LOGIT * predicted.scarcity[:, None]
     if predicted.scarcity.any():
-        parts.append(np.broadcast_to(offsets[:, :, None] / 4, (*q.shape, 1)))
-    witnesses = np.concatenate(parts, axis=2, dtype=np.float32)
+        witnesses.append(offsets / 4)
 
     def draws_of(rows: Indices | slice) -> Draws:
         return Draws(given[rows], draws[rows], ~unoffered, groups)
 
     # Answered rows come first, since they are few and say the most. Rows without any label say nothing.
-    fitted, order = max(FITTED_CELLS // q.shape[1], 2048), np.argsort(~answered.any(axis=1), kind="stable")
+    fitted, order = (
+        max(FITTED_CELLS // drawn.shape[1], 2048),
+        np.argsort(~answered.any(axis=1), kind="stable"),
+    )
     rows = np.sort(order[given[order].known.any(axis=1)][:fitted])
     decay = SHARED_DECAY + (0 if names else NAMELESS_DECAY * len(rows))
     prior = recipe.level_prior * (draws[rows] > 0)
-    weights, bias = _fit(witnesses[rows], offsets[rows], draws_of(rows), groups, prior, decay, recipe)
-    logits = np.einsum("rmk,mk->rm", witnesses, weights) + bias + offsets
-    blocks = [slice(start, start + fitted) for start in range(0, len(given), fitted)]
-    after = np.concatenate([draws_of(block)(logits[block])[2] for block in blocks])
+    seen = [plane[rows] for plane in witnesses]
+    weights, bias = _fit(seen, offsets[rows], draws_of(rows), groups, prior, decay, recipe)
+    before, after = np.empty((2, *drawn.shape), np.float32)
+    for block in (slice(start, start + fitted) for start in range(0, len(given), fitted)):
+        logits = plus_weighted(bias + offsets[block], [plane[block] for plane in witnesses], weights)
+        before[block], after[block] = chances_of(logits, groups.members), draws_of(block)(logits)[2]
     if names:
-        after = np.where(by_name & ~given.known.any(axis=0), np.minimum(after, names.chances), after)
+        np.minimum(after, names.chances, out=after, where=by_name & ~given.known.any(axis=0))
     settled = groups.settled(given)
-    return Chances(chances_of(logits, groups.members), np.where(settled.known, settled.yes, after))
+    np.copyto(after, settled.yes, where=settled.known)
+    return Chances(before, after)
+
+
+def _witnesses(
+    q: Floats, drawn: Mask, unoffered: Mask, recipe: Recipe, names: NameOpinions | None
+) -> list[Floats]:
+    """All but the answers."""
+    others = borrowed(q, drawn, names) if recipe.borrows and drawn.any() else []
+    if names and drawn.any():
+        q[:, unoffered] = names.chances[:, unoffered] * q[drawn].mean()
+    return [*own_witnesses(q), *(names.opinions if names else []), *others]
 
 
 def _fit(
-    witnesses: Floats,
+    witnesses: Planes,
     offsets: Floats,
     draws: Draws,
     groups: Groups,
@@ -127,8 +139,9 @@ def _fit(
     recipe: Recipe,
 ) -> tuple[Floats, Floats]:
     """a + a[m], and b[m]."""
-    rows, attributes, kinds = witnesses.shape
-    by_attribute = np.ascontiguousarray(witnesses.transpose(1, 0, 2))
+    by_attribute = np.stack([plane.T for plane in np.broadcast_arrays(*witnesses)], axis=2, dtype=np.float32)
+    by_attribute = np.ascontiguousarray(by_attribute)
+    attributes, rows, kinds = by_attribute.shape
     shared_step, bias_step = attributes**-0.5, 3.0  # so that one step of the search moves all alike
 
     def unpacked(point: Floats) -> tuple[Floats, Floats, Floats]:

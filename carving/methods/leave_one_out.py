@@ -9,7 +9,7 @@ weighted sum of k(., landmark). Up to LANDMARKS rows that is exact, and beyond i
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 import scipy.linalg
@@ -18,6 +18,7 @@ from carving.arrays import Floats, Mask
 from carving.labels import Labels
 
 LANDMARKS = 2048
+KEPT_VALUES = 2**28  # of embedded rows: 1 GB. The others are embedded again at each use.
 RIDGES = (0.25, 0.5, 1, 2, 4, 8)
 SECOND_OPINION_WEIGHTS = (0, 0.5)
 WHITENING = 0.3  # each principal direction is divided by its spread to this power
@@ -32,50 +33,51 @@ class LeaveOneOut:
         """It learns from the rows that were given a label or have none, and predicts the others too."""
         self.taught = taught = np.asarray(given.yes.any(axis=1) | given.empty_rows | every_row)
         self._taught, self._untaught = (
-            [tuple(rows[start : start + LANDMARKS]) for start in range(0, len(rows), LANDMARKS)]
+            [rows[start : start + LANDMARKS] for start in range(0, len(rows), LANDMARKS)]
             for rows in (np.flatnonzero(taught).tolist(), np.flatnonzero(~taught).tolist())
         )
-        landmarks = list(self._taught[0])  # training rows are shuffled, so these are a fair sample
+        landmarks = self._taught[0]  # training rows are shuffled, so these are a fair sample
         self._views = views
         self._kernels = [_Kernel(view(landmarks)) for view in views]
         targets = (given.yes[landmarks] - given.yes[taught].mean(axis=0)).astype(np.float32)
         self._choice = _choose([kernel.among_landmarks() for kernel in self._kernels], targets)
-        self._embedded = lru_cache(maxsize=3)(self._embed)
+        self._kept = {landmarks[0]: self._choice.embedding * self._choice.variances}  # by a block's first row
 
     def left_out(self, targets: Floats | Mask) -> Floats:
         """(rows, attributes): each row's targets, as all the other rows predict them."""
-        taught = np.concatenate(self._taught)
-        mean = targets[taught].mean(axis=0).astype(np.float32)
-        centred, (inverse, leverage) = (targets - mean).astype(np.float32), self._solution
-        weights = inverse @ np.sum(
-            [self._embedded(rows).T @ centred[list(rows)] for rows in self._taught], axis=0
-        )
-        fit = np.empty(targets.shape, np.float32)
-        for rows in self._taught + self._untaught:
-            fit[list(rows)] = self._embedded(rows) @ weights
-        fit[taught] = without_own_row(fit[taught], leverage, centred[taught])
-        predicted: Floats = mean + fit
-        return predicted
+        mean, (root, leverages) = targets[self.taught].mean(axis=0).astype(np.float32), self._solution
+        found = (targets - mean).astype(np.float32, copy=False)
+        moments = sum(self._embedded(rows).T @ found[rows] for rows in self._taught)
+        weights = scipy.linalg.cho_solve((root, True), np.asarray(moments), check_finite=False)
+        for rows, leverage in zip(self._taught, leverages, strict=True):
+            found[rows] = without_own_row(self._embedded(rows) @ weights, leverage, found[rows])
+        for rows in self._untaught:
+            found[rows] = self._embedded(rows) @ weights
+        found += mean
+        return found
 
     @cached_property
-    def _solution(self) -> tuple[Floats, Floats]:
-        """What no target changes: the inverse of the Gram matrix, and each row's leverage."""
-        gram = self._choice.ridge * np.eye(self._choice.embedding.shape[1])
-        for x in map(self._embedded, self._taught):
+    def _solution(self) -> tuple[Floats, list[Floats]]:
+        """What no target changes: the Gram matrix's Cholesky factor, and each block's leverages."""
+        gram = np.diag(self._choice.variances.astype(np.float64) + self._choice.ridge)  # of the landmarks
+        for x in map(self._embedded, self._taught[1:]):
             gram += x.T @ x
-        inverse = np.linalg.inv(gram).astype(np.float32)
-        leverages = [
-            ((x @ inverse) * x).sum(axis=1, keepdims=True) for x in map(self._embedded, self._taught)
-        ]
-        return inverse, np.concatenate(leverages)
-
-    def _embed(self, rows: tuple[int, ...]) -> Floats:
-        """Features whose inner products are the kernel."""
-        parts = zip(self._choice.weights, self._kernels, self._views, strict=True)
-        similar = np.sum(
-            [weight * kernel(view(list(rows))) for weight, kernel, view in parts if weight], axis=0
+        root = scipy.linalg.cholesky(gram, lower=True).astype(np.float32)
+        solved = (
+            scipy.linalg.solve_triangular(root, x.T, lower=True, check_finite=False).T
+            for x in map(self._embedded, self._taught)
         )
+        return root, [np.vecdot(x, x)[:, None] for x in solved]
+
+    def _embedded(self, rows: list[int]) -> Floats:
+        """Features whose inner products are the kernel."""
+        if rows[0] in self._kept:
+            return self._kept[rows[0]]
+        parts = zip(self._choice.weights, self._kernels, self._views, strict=True)
+        similar = np.sum([weight * kernel(view(rows)) for weight, kernel, view in parts if weight], axis=0)
         embedded: Floats = similar @ self._choice.embedding
+        if sum(one.size for one in self._kept.values()) < KEPT_VALUES:
+            self._kept[rows[0]] = embedded
         return embedded
 
 
@@ -126,6 +128,7 @@ class _Choice:
     weights: list[float]  # of the views
     ridge: float
     embedding: Floats  # (landmarks, directions): the inverse root of the landmarks' kernel
+    variances: Floats  # (directions,): its eigenvalues
 
 
 def _choose(kernels: Sequence[Floats], targets: Floats) -> _Choice:
@@ -135,11 +138,12 @@ def _choose(kernels: Sequence[Floats], targets: Floats) -> _Choice:
     for second in SECOND_OPINION_WEIGHTS if others else [0]:
         weights = [1 - second, *[second / max(others, 1)] * others]
         values, vectors = _eigen(np.tensordot(np.array(weights, np.float32), kernels, 1))
-        projected, embedding = vectors.T @ targets, vectors / np.sqrt(values)
+        projected, squares, embedding = vectors.T @ targets, vectors**2, vectors / np.sqrt(values)
         for ridge in RIDGES:
             kept = (values / (values + ridge))[:, None]
-            predicted = without_own_row(vectors @ (kept * projected), vectors**2 @ kept, targets)
-            choices.append(_Choice(float(np.square(predicted - targets).mean()), weights, ridge, embedding))
+            predicted = without_own_row(vectors @ (kept * projected), squares @ kept, targets)
+            error = float(np.square(predicted - targets).mean())
+            choices.append(_Choice(error, weights, ridge, embedding, values))
     return min(choices, key=lambda choice: choice.error)
 
 

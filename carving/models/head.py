@@ -18,18 +18,18 @@ import numpy as np
 from array_api_compat import array_namespace
 from scipy.special import logit
 
-from carving.arrays import Floats, Indices, Mask
+from carving.arrays import Floats, Indices, Mask, Planes, plus_weighted
 from carving.errors import CarveError
 from carving.files import read_arrays, write_arrays
 from carving.groups import NO_GROUPS, Groups, chances_of
 from carving.labels import Labels
 from carving.methods import SIGMOID, SOFTMAX, Loss
-from carving.methods.head import DECAY, NAMELESS_DECAY, HeadWeights, fit_head
+from carving.methods.head import DECAY, NAMELESS_DECAY, HeadRows, HeadWeights, Taught, fit_head
 from carving.models.decide import Outputs
 from carving.models.names import KINDS, embeddings_in, opinions_of
 
 SUPPORT_SHARE, SUPPORT_MARGIN, MOST_SUPPORT = 0.45, 1.0, 1.5  # needed = share * the labels' mean - margin
-MAX_CELLS = 20_000_000  # rows x attributes, with names
+MAX_CELLS = 60_000_000  # rows x attributes, with names
 
 
 def check_cells(rows: int, attributes: int) -> None:
@@ -103,13 +103,11 @@ class NameReader:
     support_weights: Floats  # (attributes, KINDS)
     support_bias: Floats  # less the support that is needed
 
-    def standardised(self, opinions: Floats) -> Floats:
-        return (opinions - self.opinion_mean) * self.opinion_scale
+    def standardised(self, opinions: Floats) -> list[Floats]:
+        return [(opinions[:, :, k] - self.opinion_mean[:, k]) * self.opinion_scale for k in range(KINDS)]
 
-    def support(self, opinions: Floats) -> Floats:
-        weights = self.support_weights[None]
-        found: Floats = array_namespace(opinions).vecdot(self.standardised(opinions), weights)
-        return found + self.support_bias
+    def support(self, opinions: Planes) -> Floats:
+        return plus_weighted(self.support_bias, opinions[:KINDS], self.support_weights)
 
 
 @dataclass(frozen=True)
@@ -157,45 +155,44 @@ class Head:
             features, self.blocks, self.names.vectors if self.names else self.weights.opinions
         )
 
-    def standardised(self, inputs: HeadInputs) -> HeadInputs:
+    def standardised(self, inputs: HeadInputs) -> HeadRows:
         """Each name's own opinions are followed by their means over all names."""
-        opinions = inputs.opinions
-        if self.names:
-            xp, own = array_namespace(opinions), self.names.standardised(opinions)
-            opinions = xp.concat([own, xp.zeros_like(own) + xp.mean(own, axis=1, keepdims=True)], axis=2)
-        return HeadInputs(self.standardiser(inputs.x), opinions)
+        own = self.names.standardised(inputs.opinions) if self.names else []
+        means = [array_namespace(plane).mean(plane, axis=1, keepdims=True) for plane in own]
+        return HeadRows(self.standardiser(inputs.x), own + means)
 
     def logits(self, inputs: HeadInputs) -> Floats:
-        ready = self.standardised(inputs)
-        return self.weights.logits(ready.x, ready.opinions)
+        return self.weights.logits(self.standardised(inputs))
 
     def outputs(self, inputs: HeadInputs) -> Outputs:
-        support = self.names.support(inputs.opinions) if self.names else None
-        return Outputs(chances_of(self.logits(inputs), self.members), support)
+        return self.outputs_of(self.standardised(inputs))
+
+    def outputs_of(self, rows: HeadRows) -> Outputs:
+        support = self.names.support(rows.opinions) if self.names else None
+        return Outputs(chances_of(self.weights.logits(rows), self.members), support)
 
     def fitted(
-        self,
-        inputs: HeadInputs,
-        targets: Floats,
-        loss: Loss,
-        decay: float | None = None,
-        groups: Groups = NO_GROUPS,
+        self, inputs: HeadInputs, targets: Floats, loss: Loss, decay: float | None = None
+    ) -> tuple["Head", float]:
+        return self.fitted_to([(self.standardised(inputs), targets)], loss, decay)
+
+    def fitted_to(
+        self, parts: Sequence[Taught], loss: Loss, decay: float | None = None, groups: Groups = NO_GROUPS
     ) -> tuple["Head", float]:
         """Also its cost per row."""
-        ready = self.standardised(inputs)
         decay = decay or (DECAY if self.names else NAMELESS_DECAY)
-        weights, cost = fit_head(ready.x, ready.opinions, targets, loss, decay, groups)
+        weights, cost = fit_head(parts, len(self.weights.bias), loss, decay, groups)
         members = _one_group(weights) if loss is SOFTMAX else groups.members
         return replace(self, weights=weights, members=members), cost
 
-    def with_support(self, inputs: HeadInputs, given: Labels) -> "Head":
+    def with_support(self, rows: HeadRows, given: Labels) -> "Head":
         if not self.names:
             return self
         labelled = given.yes.any(axis=1)
-        opinions, yes = self.names.standardised(inputs.opinions[labelled]), given.yes[labelled]
-        found, _ = fit_head(np.zeros((len(yes), 0), np.float32), opinions, yes.astype(np.float32), SIGMOID)
+        rows, yes = HeadRows(rows.x[:, :0], rows.opinions[:KINDS])[labelled], given.yes[labelled]
+        found, _ = fit_head([(rows, yes.astype(np.float32))], yes.shape[1], SIGMOID)
         bias = found.bias - logit(yes.mean(axis=0).clip(0.25 / len(yes), 1 - 0.25 / len(yes)))
-        usual = (np.vecdot(opinions, found.opinions) + bias)[yes].mean()
+        usual = plus_weighted(bias, rows.opinions, found.opinions)[yes].mean()
         bias = (bias - min(SUPPORT_SHARE * usual - SUPPORT_MARGIN, MOST_SUPPORT)).astype(np.float32)
         return replace(self, names=replace(self.names, support_weights=found.opinions, support_bias=bias))
 

@@ -24,10 +24,11 @@ from carving.groups import NO_GROUPS
 from carving.labels import NO, Labels
 from carving.methods import METHODS, SOFTMAX, Evidence, Loss
 from carving.methods.cross_carving import FOR_FROZEN_FEATURES
+from carving.methods.head import HeadRows
 from carving.methods.targets import class_indices, hard_targets
 from carving.methods.witnesses import NameOpinions
 from carving.metrics import mean_label_rank
-from carving.models.decide import chance_thresholds, weak_thresholds
+from carving.models.decide import Outputs, chance_thresholds, weak_thresholds
 from carving.models.feature_tagger import HeadTagger
 from carving.models.folder import BACKBONE, save_backbone
 from carving.models.head import Head, HeadInputs, check_cells
@@ -97,7 +98,7 @@ class HeadLearner(Learner):
         else:
             assert self._run
             self._net = FrozenNet(options.net, str(self._run.record.settings.backbone))
-        self._prepared: tuple[object, Head, HeadInputs, Evidence] | None = None
+        self._prepared: tuple[object, Head, HeadRows, Evidence] | None = None
         self._evidence: tuple[DataFolder, Evidence] | None = None
 
     @classmethod
@@ -141,27 +142,31 @@ class HeadLearner(Learner):
             self._evidence = data, evidence
         return self._evidence[1]
 
-    def _prepare(self, data: DataFolder, rows: int | None = None) -> tuple[Head, HeadInputs, Evidence]:
+    def _prepare(self, data: DataFolder, rows: int | None = None) -> tuple[Head, HeadRows, Evidence]:
         """All that no answer changes: the untrained head, its training inputs, and their evidence."""
         phrases = phrases_for(data, self._options.describe) if self.reads_names else {}
         key = data.attributes, data.record.splits, data.record.renamed, phrases, rows
         if not self._prepared or self._prepared[0] != key:
             if self.reads_names:  # a review comes here without a plan
                 check_cells(*data.stored("train").labels.cells.shape)
-            vectors, blocks = self._name_vectors(data.attributes, phrases), self.backbone.blocks
-            features = stored_features(self.backbone, data.images("train")).take(slice(rows))
-            inputs = HeadInputs.joined(HeadInputs.of(block, blocks, vectors) for block in features)
+            self._prepared = self._evidence = None  # the earlier ones may hold gigabytes
+            head, ready, names = self._read(data, self._name_vectors(data.attributes, phrases), rows)
             stored = data.stored("train").labels[:rows]
-            head = Head.untrained(blocks, vectors, inputs).with_support(inputs, stored)
-            ready = head.standardised(inputs)
-            names = NameOpinions(ready.opinions, chances_alone(inputs.opinions)) if head.names else None
-            self._prepared = (
-                key,
-                head,
-                inputs,
-                Evidence(ready.x, stored, names=names, recipe=FOR_FROZEN_FEATURES),
-            )
+            evidence = Evidence(ready.x, stored, names=names, recipe=FOR_FROZEN_FEATURES)
+            self._prepared = key, head.with_support(ready, stored), ready, evidence
         return self._prepared[1:]
+
+    def _read(
+        self, data: DataFolder, vectors: Floats, rows: int | None
+    ) -> tuple[Head, HeadRows, NameOpinions | None]:
+        """Only the standardised inputs are kept."""
+        blocks = self.backbone.blocks
+        features = stored_features(self.backbone, data.images("train")).take(slice(rows))
+        inputs = HeadInputs.joined(HeadInputs.of(block, blocks, vectors) for block in features)
+        head = Head.untrained(blocks, vectors, inputs)
+        ready = head.standardised(inputs)
+        names = NameOpinions(ready.opinions, chances_alone(inputs.opinions)) if head.names else None
+        return head, ready, names
 
     def _name_vectors(self, names: list[str], phrases: Mapping[str, str]) -> Floats:
         if not isinstance(self.backbone, NamedBackbone):
@@ -197,26 +202,25 @@ class HeadLearner(Learner):
         (head, train, _), targets = self._prepare(plan.data), self._targets(plan)
         # Only pseudo-labels say anything of a row that nobody labelled.
         has_targets = given.known.any(axis=1) | bool(plan.method.relabel or plan.teacher)
-        used = np.flatnonzero(has_targets & ~plan.data.held_back())
+        is_used = has_targets & ~plan.data.held_back()
+        used = slice(None) if is_used.all() else is_used  # a slice copies nothing
         # A blank frame has no attribute, and no data set says so.
         blanks = [np.full((3, *[plan.data.record.size] * 2), level, np.uint8) for level in BLANK_LEVELS]
         features = cached_features(self.backbone, list(map(picture_digest, blanks)), blanks.__getitem__)
         nothing = _as_targets(
             loss, Labels(given.names, np.full((len(blanks), len(given.names)), NO, np.int8))
         )
-        inputs = HeadInputs.joined([train[used], *map(head.inputs, features)])
-        wanted, are_chances = (
-            np.concatenate([targets[used], nothing], dtype=np.float32),
-            plan.method.gives_chances,
+        blank = head.standardised(HeadInputs.joined(map(head.inputs, features)))
+        are_chances = plan.method.gives_chances
+        head, cost = head.fitted_to(
+            [(train[used], targets[used].astype(np.float32, copy=False)), (blank, nothing)],
+            loss,
+            groups=plan.groups if are_chances and not plan.teacher else NO_GROUPS,
         )
-        head, cost = head.fitted(
-            inputs, wanted, loss, groups=plan.groups if are_chances and not plan.teacher else NO_GROUPS
-        )
-        scores = head.outputs(train[:: math.ceil(len(given) / SAMPLED_ROWS)]).scores
+        scores = head.outputs_of(train[:: math.ceil(len(given) / SAMPLED_ROWS)]).scores
 
-        outputs = head.outputs(
-            HeadInputs.joined(map(head.inputs, stored_features(self.backbone, plan.val.images)))
-        )
+        batches = map(head.inputs, stored_features(self.backbone, plan.val.images))
+        outputs = Outputs.joined(map(head.outputs, batches), len(given.names))
         earlier = previous.record.stages if isinstance(previous, HeadRun) else []
         fit = FitRecord(
             number=len(earlier) + 1,

@@ -59,6 +59,15 @@ def test_a_rows_own_label_has_no_say_in_its_prediction(landmarks, monkeypatch):
     assert moved[[10, 200]].max() < 0.2 * moved.max()
 
 
+def test_rows_that_are_not_kept_in_memory_give_the_same(monkeypatch):
+    monkeypatch.setattr(leave_one_out, "LANDMARKS", 64)
+    features, given, _ = weak_set(0, rows=300)
+    given[::3] = False
+    kept = LeaveOneOut([view_of(features)], yeses(given)).left_out(given)
+    monkeypatch.setattr(leave_one_out, "KEPT_VALUES", 5000)
+    assert np.array_equal(LeaveOneOut([view_of(features)], yeses(given)).left_out(given), kept)
+
+
 def test_a_second_opinion_counts_only_if_it_helps():
     features, given, truth = weak_set(0)
     noise = np.random.default_rng(1).normal(size=features.shape).astype(np.float32)

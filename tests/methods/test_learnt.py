@@ -46,7 +46,7 @@ def test_without_an_image_a_name_counts_if_names_tell_and_it_fits_few_photos(nam
     rng = np.random.default_rng(1)
     named = np.hstack([truth if names_tell else rng.permutation(truth), rng.random((300, 1)) < fits])
     opinions = (2 * named[:, :, None] + rng.normal(size=(300, 9, 3))).astype(np.float32)
-    names = NameOpinions(opinions, np.where(named, 0.9, 0.1).astype(np.float32))
+    names = NameOpinions(list(np.moveaxis(opinions, 2, 0)), np.where(named, 0.9, 0.1).astype(np.float32))
     assert silent(features, np.pad(given, ((0, 0), (0, 1))), names=names) == ([] if kept else [8])
 
 
