@@ -6,6 +6,14 @@ from collections.abc import Iterable
 class CarveError(Exception):
     """A problem that the user can mend. The message names the file, the cause and what to do."""
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """For the way back from a worker. By default, a subclass would get its message as its arguments."""
+        return _with_message, (type(self), self.args), vars(self)
+
+
+def _with_message(kind: type[CarveError], message: tuple[object, ...]) -> CarveError:
+    return kind.__new__(kind, *message)
+
 
 def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -3,7 +3,9 @@
 import logging
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Self, TypeVar
 
 from tqdm import tqdm
@@ -13,6 +15,18 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 LINE_SECONDS = 30
+
+_check: ContextVar[Callable[[], None]] = ContextVar("check", default=lambda: None)
+
+
+@contextmanager
+def watched(check: Callable[[], None]) -> Iterator[None]:
+    """Calls `check` at each step of any progress in the block. It can stop the work by raising."""
+    token = _check.set(check)
+    try:
+        yield
+    finally:
+        _check.reset(token)
 
 
 class Progress:
@@ -31,6 +45,7 @@ class Progress:
         )
 
     def update(self, count: int = 1) -> None:
+        _check.get()()
         self._done += count
         self._bar.update(count)
         if self._bar.disable and time.monotonic() - self._last_line >= LINE_SECONDS:

@@ -18,6 +18,8 @@ from carving.annotate.training import AnnotatorOptions, check_request, train_ann
 from carving.api.arguments import AnyPath, as_path, as_paths
 from carving.backbones import DEFAULT_BACKBONE, open_features
 from carving.backbones.caffe_blob import CaffeFeatures
+from carving.backbones.spread import spreading
+from carving.cluster import Cluster
 from carving.data.prep import PrepOptions, prepare
 from carving.data.sources import read_source
 from carving.data.tables import table_rows
@@ -92,6 +94,7 @@ def annotate(
     synonyms: bool = True,
     backbone: str | CaffeFeatures = DEFAULT_BACKBONE,
     engine: str = "auto",
+    cluster: Cluster = None,
     decay: float = AnnotatorOptions.decay,
     normalisation: Normalisation = AnnotatorOptions.normalisation,
     rule: str | None = None,
@@ -110,7 +113,7 @@ def annotate(
     names = [concept.name for concept in listed]
     how = Reading.of(**reading)
     development = read_samples(Path(dev), as_path(dev_lists), as_paths(images), names, how) if dev else None
-    with ScoringEngine(engine) as opened:
+    with ScoringEngine(engine) as opened, spreading(cluster):
         features = open_features(backbone, opened)
         found = annotate_labels(texts, listed, images=images)
         return train_annotator(found, development, features, Path(out), chosen, others).path

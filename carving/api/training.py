@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Unpack
 
 from carving.api.arguments import AnyPath, or_best, run_with_data
+from carving.backbones.spread import no_features, spreading
+from carving.cluster import Cluster
 from carving.compare import runner
 from carving.compare.notes import Notes, notes_on
 from carving.compare.results import Comparison
@@ -19,7 +21,7 @@ from carving.training import insight
 from carving.training.forecast import announce_forecast
 from carving.training.insight import PseudoLabels, Responses
 from carving.training.options import TrainArguments, TrainOptions
-from carving.training.plan import learner_for, open_training_engine, plan_for
+from carving.training.plan import learner_for, open_training_engine, plan_for, staged
 from carving.training.run import Run, RunSummary, SnapshotName
 
 
@@ -29,11 +31,14 @@ def train(
     *,
     engine: str = "auto",
     precision: str = "auto",
+    cluster: Cluster = None,
     **options: Unpack[TrainArguments],
 ) -> Path:
     """Trains a run, resumes it or brings it up to date with its data, and returns its path."""
     plan = plan_for(DataFolder(Path(data)), Path(out), TrainOptions.of(**options))
-    with open_training_engine([plan], engine, precision) as opened:
+    if cluster is not None and staged([plan]):
+        raise no_features(plan.options.net)
+    with spreading(cluster), open_training_engine([plan], engine, precision) as opened:
         announce_forecast([plan], opened)
         return learner_for(plan, opened).fit(plan.data.latest()).path  # the engine took seconds to start
 
@@ -73,6 +78,7 @@ def compare(
     finetune_epochs: int | None = None,
     engine: str = "auto",
     precision: str = "auto",
+    cluster: Cluster = None,
     **options: Unpack[TrainArguments],
 ) -> Comparison:
     """Adds these rows to the table in `out`, and returns the whole table."""
@@ -93,7 +99,7 @@ def compare(
         raise CarveError("--net and --nets are both given. List all the nets in --nets.")
     listed = list(map(str, nets.split(",") if isinstance(nets, str) else nets))
     design = Design(methods, seeds, TrainOptions.of(**options), sweeps, finetune, split, listed, baseline)
-    return runner.compare(DataFolder(Path(data)), Path(out), design, engine, precision)
+    return runner.compare(DataFolder(Path(data)), Path(out), design, engine, precision, cluster)
 
 
 def describe_comparison(comparison: Comparison) -> tuple[list[list[list[str]]], Notes]:

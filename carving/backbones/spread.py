@@ -1,18 +1,84 @@
 """Where features are computed: in this process, or on a cluster's workers."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
+from functools import partial, wraps
+from itertools import islice
+from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
 from carving.arrays import Floats, Pixels
 from carving.backbones.base import Backbone
+from carving.backbones.sending import sent
+from carving.cluster import PACKAGES, checked, is_installed
+from carving.cluster import Cluster as Cluster
+from carving.engines.card_list import visible_cards
+from carving.engines.cards import install_advice
+from carving.errors import CarveError
 
-Cluster = int | str | None  # so many local workers, or a scheduler's address
+if TYPE_CHECKING:
+    from carving.cluster.workers import Workers
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+JOB_IMAGES = 32
+
+_workers: ContextVar["Workers | None"] = ContextVar("workers", default=None)
 
 
 @contextmanager
-def spreading(cluster: Cluster) -> Iterator[None]:
-    yield
+def spreading(cluster: Cluster) -> Iterator["Workers | None"]:
+    """Open backbones inside the block. A generator that yields inside it needs `@own_context`."""
+    if cluster is None:
+        yield None
+        return
+    asked = checked(cluster)
+    if not is_installed():
+        raise CarveError(f"--cluster needs Dask. {install_advice(*PACKAGES.values())}")
+    from carving.cluster.workers import Workers
+
+    with Workers(asked, visible_cards() if isinstance(asked, int) else ()) as workers:
+        token = _workers.set(workers)
+        try:
+            yield workers
+        finally:
+            _workers.reset(token)
+
+
+def own_context(generate: Callable[P, Generator[T, None, None]]) -> Callable[P, Generator[T, None, None]]:
+    """Keeps a generator's context variables from its caller, which would have them between two items."""
+
+    @wraps(generate)
+    def isolated(*arguments: P.args, **options: P.kwargs) -> Generator[T, None, None]:
+        context, items = copy_context(), generate(*arguments, **options)
+        try:
+            while True:
+                yield context.run(next, items)
+        except StopIteration:
+            return
+        finally:
+            context.run(items.close)
+
+    return isolated
+
+
+def no_features(net: object) -> CarveError:
+    return CarveError(
+        f"--cluster spreads a frozen backbone's features, and {net} is a Caffe net, which has none. Leave it "
+        "out. `carve compare --cluster` trains several Caffe runs at once."
+    )
 
 
 def feature_batches(backbone: Backbone, images: Iterable[Pixels]) -> Iterator[Floats]:
-    return backbone.feature_batches(images)
+    """In order, and as they are needed."""
+    if not (workers := _workers.get()):
+        return backbone.feature_batches(images)
+    return workers.in_order(_jobs(backbone, iter(images)))
+
+
+def _jobs(backbone: Backbone, images: Iterator[Pixels]) -> Iterator[Callable[[], Floats]]:
+    tower = None
+    while batch := list(islice(images, JOB_IMAGES)):
+        tower = tower or sent(backbone)
+        yield partial(tower.features, batch)

@@ -9,7 +9,7 @@ from typing import Any
 
 from carving import api
 from carving.cli.console import print_table
-from carving.cli.options import add_engine_option, add_reading_options, keywords
+from carving.cli.options import add_cluster_option, add_engine_option, add_reading_options, keywords
 from carving.cli.prep import add_output_arguments, print_counts
 from carving.errors import CarveError, counted
 
@@ -84,6 +84,7 @@ def _add_train_options(parser: argparse.ArgumentParser) -> None:
     add("--unlabelled", type=Path, action="append", metavar="DIR", help="photos that have no text")
     add("--none", type=Path, action="append", metavar="DIR", help="photos that show none of the concepts")
     add_model_options(parser)
+    add_cluster_option(parser)
     add_reading_options(parser)
 
 

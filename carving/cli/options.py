@@ -147,5 +147,6 @@ def add_cluster_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--cluster",
         metavar="N|ADDRESS",
-        help="spread the work over N local workers, or over those of a Dask scheduler",
+        help="spread the work over N local workers, each with a card if there are any, or over those of "
+        "the Dask scheduler at ADDRESS",
     )

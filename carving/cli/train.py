@@ -1,12 +1,12 @@
-"""Train a tagger. --net best, or another pretrained model, is fitted in one go. A Caffe net is trained in
-stages, by default with its own schedule: alexnet carves every 5 epochs from epoch 60 to 500. Ctrl-C stops it.
-The same command resumes it, and updates a finished run after new photos or answers."""
+"""Train a tagger. --net best or fast, like any pretrained model, is fitted in one go. A Caffe net is trained
+in stages, by default with its own schedule: alexnet carves every 5 epochs from epoch 60 to 500. Ctrl-C stops
+it. The same command resumes it, and updates a finished run after new photos or answers."""
 
 import argparse
 from pathlib import Path
 
 from carving import api
-from carving.cli.options import Assign, Once, add_engine_option, keywords, listed
+from carving.cli.options import Assign, Once, add_cluster_option, add_engine_option, keywords, listed
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,8 +24,8 @@ def add_training_options(parser: argparse.ArgumentParser) -> None:
         "--net",
         action=Once,
         metavar="NAME|FOLDER",
-        help="best; alexnet (the default), alexnet-mini or a folder like theirs; dinov2-small or a timm "
-        "model",
+        help="best, or fast (SigLIP alone, in int8: several times quicker, nearly as good); alexnet (the "
+        "default), alexnet-mini or a folder like theirs; dinov2-small or a timm model",
     )
     add("--epochs", type=int, metavar="N", help="the length of a Caffe net's whole run")
     add("--carve-start", type=int, metavar="N", help="epochs of warm-up before the first round")
@@ -63,7 +63,7 @@ def add_training_options(parser: argparse.ArgumentParser) -> None:
         metavar="A,B",
         help="layers that start from random weights, besides the last one",
     )
-    add("--describe", type=Path, metavar="FILE", help="for --net best: lines of `attribute: a phrase`")
+    add("--describe", type=Path, metavar="FILE", help="for best and fast: lines of `attribute: a phrase`")
     add("--teacher", type=Path, metavar="RUN", help="train on that run's pseudo-labels")
     add("--truth", type=Path, metavar="TABLE", help="every label of the training images, for all-labels only")
     add_engine_option(parser)
@@ -71,8 +71,10 @@ def add_training_options(parser: argparse.ArgumentParser) -> None:
         "--precision",
         choices=api.PRECISIONS,
         default="auto",
-        help="of a Caffe net's arithmetic; auto is bfloat16 on the torch engine if the hardware has it",
+        help="of the arithmetic: auto is bfloat16 if the hardware has it, except on Caffe; float32 holds for "
+        "a pretrained backbone too",
     )
+    add_cluster_option(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:

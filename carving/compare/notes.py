@@ -54,7 +54,7 @@ def _span(epochs: Iterable[int | None]) -> str:
 def _legend(comparison: Comparison) -> str:
     compared = [row for row in comparison.rows if row.difference]
     text = f"In percent, on {comparison.images:,} {comparison.split} images"
-    if several := [row for row in comparison.rows if len(row.trials) > 1]:
+    if several := [row for row in comparison.rows if row.seeds > 1]:
         text += ": the mean and standard deviation over seeds"
         if any(not row.trials[0].is_random for row in several):
             text += ", which is 0 for a row with nothing random in it"

@@ -121,6 +121,10 @@ class Row:
         """Whether it was given every training label, and so does not compete."""
         return CEILING in self.name.split()
 
+    @property
+    def seeds(self) -> int:
+        return _distinct(self.trials)
+
     def summary(self, key: str) -> Summary | None:
         found: Summary | None = getattr(self, key)
         return found
@@ -199,6 +203,11 @@ def paired(trials: Sequence[Trial], baseline: Sequence[Trial]) -> list[tuple[Tri
     return pairs[:1] if repeats and any(one.run for pair in pairs for one in pair) else pairs
 
 
+def _distinct(trials: Sequence[Trial]) -> int:
+    """A model with nothing random in it counts once, however many seeds it stands for."""
+    return len({(one.run, *one.scores().values()) for one in trials})
+
+
 def summarise(
     name: str, trials: list[Trial], baseline: list[Trial] | None, by_images: Mapping[str, float] | None = None
 ) -> Row:
@@ -213,7 +222,7 @@ def summarise(
             else:
                 theirs = statistics.fmean(one.scores()[key] for one in baseline)
                 gap = Difference(statistics.fmean(values) - theirs, None, None, seeds=0)
-        spread = statistics.stdev(values) if len(values) > 1 else None
+        spread = statistics.stdev(values) if _distinct(trials) > 1 else None
         summaries[key] = Summary(statistics.fmean(values), spread, gap)
     return Row(name, trials=trials, **summaries)
 

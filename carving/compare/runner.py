@@ -5,10 +5,13 @@ import logging
 import os
 import shlex
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from carving.backbones.spread import spreading
+from carving.cluster import Cluster
+from carving.compare.crew import Crew
 from carving.compare.ledger import Cell, Entry, Ledger
 from carving.compare.results import Comparison, read_comparison
 from carving.compare.rows import (
@@ -24,10 +27,9 @@ from carving.compare.rows import (
 )
 from carving.compare.scoring import Scorer
 from carving.compare.tables import write_comparison
+from carving.compare.trainer import Entrant, Outcome, Trainer
 from carving.data.folder import DataFolder
 from carving.data.resize import Sizes
-from carving.engines import ScoringEngine
-from carving.engines.base import Engine
 from carving.errors import CarveError, some_of
 from carving.files import partial_name
 from carving.folders import COMPARISON, RUN
@@ -35,23 +37,26 @@ from carving.models.evaluation import overlap_notices, split_to_score
 from carving.models.folder import BACKBONE
 from carving.nets.finetune import write_finetune_net
 from carving.nets.frozen import find_net
-from carving.training.forecast import announce_forecast
 from carving.training.learner import NotLearningError, Plan, trained_run
 from carving.training.options import TrainOptions
-from carving.training.plan import open_training_engine, plan_for, staged, train
-from carving.training.warm_up import WarmUps
+from carving.training.plan import plan_for, staged
 
 log = logging.getLogger(__name__)
 
 
 def compare(
-    data: DataFolder, out: Path, design: Design, engine_name: str = "auto", precision: str = "auto"
+    data: DataFolder,
+    out: Path,
+    design: Design,
+    engine_name: str = "auto",
+    precision: str = "auto",
+    cluster: Cluster = None,
 ) -> Comparison:
     split, net = split_to_score(data, design.split), next(iter(net_names(design).values()))
     images, sizes = len(data.split(split).labels), Sizes(data, out)
     comparison = Comparison(COMPARISON.version, net, data.record.attributes, split, images, BASELINE, rows=[])
     plan_rows(design, out, Table(net), ())  # now, so that a mistyped option leaves no folder
-    with COMPARISON.claim(out):
+    with spreading(cluster) as workers, COMPARISON.claim(out):
         if not COMPARISON.holds(out):
             write_comparison(out, comparison)
         earlier = read_comparison(out)
@@ -70,11 +75,13 @@ def compare(
         for remark in remarks:
             log.info("%s", remark)
 
-        with open_training_engine(plans.values(), engine_name, precision) as engine:
-            outcomes = _train(plans, table, baseline, out, engine)
-        with ScoringEngine(engine_name) as engine:
+        trainer = (
+            Crew(out, engine_name, precision, workers) if workers else Trainer(out, engine_name, precision)
+        )
+        with trainer:
+            outcomes = _train(plans, table, baseline, out, trainer)
             asked = {(row, seed): outcomes.get((row, seed)) for row in rows for seed in design.seed_range}
-            entries = Scorer(out, sizes, split, engine).updated(entries, asked)
+            entries = Scorer(out, sizes, split).updated(entries, asked, trainer.score)
 
         words = ["carve", "compare", str(data.path), "--out", str(out), *design.as_options()]
         words += ["--engine", engine_name] * (engine_name != "auto")
@@ -104,7 +111,7 @@ def _plans(
         write_finetune_net(
             design.finetune.deploy, out / FINETUNE_NET, design.finetune.mean, design.finetune.scale or 1
         )
-    plans = {}
+    plans, by_folder = {}, {}
     for seed in design.seed_range:
         for row, options in rows.items():
             if options:
@@ -112,7 +119,14 @@ def _plans(
                 if (design.nets or row.net != "") and not net.fits(data.record.size):
                     data = sizes.at(net.image_size)
                 run = out / "runs" / row.folder / f"seed-{seed}"
-                plans[row, seed] = plan_for(data, run, replace(options, seed=seed))
+                if not (
+                    net.has_solver or RUN.holds(run)
+                ):  # a head has nothing random: one run serves each seed
+                    first = run.with_name(f"seed-{design.seed_range[0]}")
+                    run = next(filter(RUN.holds, sorted(run.parent.glob("seed-*"))), first)
+                if run not in by_folder:
+                    by_folder[run] = plan_for(data, run, replace(options, seed=seed))
+                plans[row, seed] = by_folder[run]
     for plan in staged(plans.values()):
         plan.inputs = out / "inputs"  # one copy for all runs
     return plans
@@ -137,37 +151,30 @@ def _refuse_other_runs(
 
 
 def _train(
-    plans: Mapping[Cell, Plan], table: Table, baseline: RowKey, out: Path, engine: Engine
-) -> dict[Cell, Path | NotLearningError]:
+    plans: Mapping[Cell, Plan], table: Table, baseline: RowKey, out: Path, trainer: Trainer
+) -> dict[Cell, Outcome]:
     """A row that diverges, as some value of a sweep may, does not cost the others."""
-    outcomes: dict[Cell, Path | NotLearningError] = {}
-    first_seed = min((seed for _, seed in plans), default=0)
-    nets = (
-        (row.net, one) for (row, _), plan in plans.items() if row.net is not None for one in staged([plan])
-    )
-    warm_ups = WarmUps(nets, out / "warm-ups")
-    announce_forecast(list(plans.values()), engine, warm_ups.copied_stages())
-    for (row, seed), plan in plans.items():
-        warm_ups.provide(plan, engine)
-        log.info("\nRun %d of %d: %s, seed %d", len(outcomes) + 1, len(plans), table.name(row), seed)
-        try:
-            if plan.is_random or seed == first_seed or RUN.holds(plan.out):
-                outcomes[row, seed] = train(plan, engine).path
-            else:
-                outcomes[row, seed] = outcomes[row, first_seed]
-        except NotLearningError as error:
-            if row == baseline:
-                raise
-            log.warning("%s", error)
-            outcomes[row, seed] = error
-        _link_backbones(out)
-    return outcomes
+    runs = {
+        plan.out: Entrant(plan, row.net, table.name(row) + f", seed {seed}" * plan.is_random)
+        for (row, seed), plan in plans.items()
+    }
+    needed = {plan.out for (row, _), plan in plans.items() if row == baseline}
+    outcomes: dict[Path, Outcome] = {}
+    with closing(trainer.train(list(runs.values()))) as trained:
+        for path, outcome in trained:
+            if isinstance(outcome, NotLearningError):
+                if path in needed:
+                    raise outcome
+                log.warning("%s", outcome)
+            outcomes[path] = outcome
+            _link_backbones(out)
+    return {cell: outcomes[plan.out] for cell, plan in plans.items()}
 
 
 def _link_backbones(out: Path) -> None:
     """Every run has its backbone, so that it predicts alone. As hard links they take the room of one."""
     originals: dict[int, Path] = {}
-    for path in sorted(out.glob(f"[rw]*/**/{BACKBONE}/**/weights.*")):
+    for path in sorted(out.glob(f"runs/*/seed-*/{BACKBONE}/**/weights.*")):
         original = originals.setdefault(path.stat().st_size, path)
         if not path.samefile(original) and filecmp.cmp(path, original, shallow=False):
             with suppress(OSError):  # not every file system has links

@@ -2,8 +2,8 @@
 
 import logging
 import math
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -23,50 +23,74 @@ from carving.training.run import Run
 log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class Unscored:
+    """A run, and what it is to be scored on."""
+
+    run: Run
+    name: str  # its folder, within the comparison's
+    data: DataFolder
+    blank: Entry
+
+    def scored(self, engine: Engine) -> Entry:
+        # Attributes that were added by name have no test labels.
+        run, data = self.run.with_data(self.data.limited_to(self.data.record.attributes))
+        data = data.limited_to([name for name in data.attributes if name in data.record.attributes])
+        judge, ends = (
+            Judge(data, self.blank.split, run.seen(data)),
+            [run.checkpoint(one) for one in ("best", "last")],
+        )
+        best = judge(run.tagger(engine))
+        last = best if ends[0] == ends[1] else judge(run.tagger(engine, "last"))
+        trial = _trial(self.name, best, last, *(one.epoch for one in ends))
+        trial = replace(trial, curve=score_curve(run, judge, engine), training=run.training())
+        return _entry(self.blank, data, trial, best, last)
+
+
 class Scorer:
-    def __init__(self, folder: Path, sizes: Sizes, split: str, engine: Engine) -> None:
-        self._folder, self._sizes, self._split, self._engine = folder, sizes, split, engine
+    def __init__(self, folder: Path, sizes: Sizes, split: str) -> None:
+        self._folder, self._sizes, self._split = folder, sizes, split
         record = sizes.data.record
         # Val's answers count too, and it may have yeses alone.
         labels = [short_digest(sizes.data.split(split).labels.cells.tobytes())] if split != "test" else []
         self._images = _digest((record.splits[split], record.attributes, *labels))
-        self._counts = resample_counts(record.splits[split].rows)
 
     def updated(
-        self, entries: Mapping[Cell, Entry], asked: Mapping[Cell, Path | Exception | None]
+        self,
+        entries: Mapping[Cell, Entry],
+        asked: Mapping[Cell, Path | Exception | None],
+        score: Callable[[Sequence[Unscored]], Iterable[Entry]],
     ) -> dict[Cell, Entry]:
         """`asked` has each cell's run, or why it has none, or None for the row that trains nothing."""
         known = {one.trial.run: one for one in entries.values() if one.trial}
-        sources: dict[Cell, Path | Exception | None] = {
-            cell: self._folder / one.trial.run if one.trial.run else None
-            for cell, one in entries.items()
-            if one.trial
+        sources: dict[Cell, str | Exception | None] = {
+            cell: one.trial.run for cell, one in entries.items() if one.trial
         }
+        for cell, run in asked.items():
+            sources[cell] = str(run.relative_to(self._folder)) if isinstance(run, Path) else run
+        cells = {name: cell for cell, name in sources.items() if not isinstance(name, Exception)}
+        states = {name: self._state(cell, name, known.get(name)) for name, cell in cells.items()}
+        due = [one for one in states.values() if isinstance(one, Unscored)]
+        with Progress("Scoring the runs", len(due), "runs") as bar:
+            states |= {one.trial.run: one for one in bar.over(score(due)) if one.trial}
         found = dict(entries)
-        with Progress("Scoring the runs", len(sources | dict(asked)), "runs") as bar:
-            for (row, seed), source in bar.over((sources | dict(asked)).items()):
-                blank = Entry(self._split, row, seed, None)
-                if isinstance(source, Exception):
-                    found[row, seed] = replace(blank, failure=str(source))
-                    continue
-                name = str(source.relative_to(self._folder)) if source else None
-                scored = self._scored(blank, name, known.get(name))
-                if scored and scored.trial:
-                    known[name] = scored
-                    found[row, seed] = replace(
-                        scored, row=row, seed=seed, trial=replace(scored.trial, seed=seed)
-                    )
-                else:
-                    log.warning(
-                        "%s leaves the table: it is gone, and its scores are of other images.", source
-                    )
-                    del found[row, seed]
+        for (row, seed), name in sources.items():
+            if isinstance(name, Exception):
+                found[row, seed] = Entry(self._split, row, seed, None, failure=str(name))
+            elif isinstance(one := states[name], Entry) and one.trial:
+                found[row, seed] = replace(one, row=row, seed=seed, trial=replace(one.trial, seed=seed))
+            else:
+                gone = self._folder / str(name)
+                log.warning("%s leaves the table: it is gone, and its scores are of other images.", gone)
+                del found[row, seed]
         return found
 
-    def _scored(self, blank: Entry, name: str | None, before: Entry | None) -> Entry | None:
+    def _state(self, cell: Cell, name: str | None, before: Entry | None) -> Entry | Unscored | None:
+        """Its scores, if they need no model. None if they are out of date for good."""
+        blank, data = Entry(self._split, *cell, None, images=self._images), self._sizes.data
         if not name:
-            judged = judge_frequencies(self._data(self._sizes.data.record.size), self._split)
-            return self._entry(blank, _trial(None, judged, judged, None, None), judged, judged)
+            judged = judge_frequencies(data.limited_to(data.record.attributes), self._split)
+            return _entry(blank, data, _trial(None, judged, judged, None, None), judged, judged)
         if not RUN.holds(self._folder / name):
             return (
                 before
@@ -77,25 +101,13 @@ class Scorer:
         blank = replace(blank, snapshots=_digest(run.record.checksums))
         if before and (before.images, before.snapshots) == (self._images, blank.snapshots):
             return before
-        run, data = run.with_data(self._data(run.record.size))
-        data = data.limited_to([name for name in data.attributes if name in data.record.attributes])
-        judge, ends = (
-            Judge(data, self._split, run.seen(data)),
-            [run.checkpoint(one) for one in ("best", "last")],
-        )
-        best = judge(run.tagger(self._engine))
-        last = best if ends[0] == ends[1] else judge(run.tagger(self._engine, "last"))
-        trial = _trial(name, best, last, *(one.epoch for one in ends))
-        trial = replace(trial, curve=score_curve(run, judge, self._engine), training=run.training())
-        return self._entry(blank, trial, best, last)
+        return Unscored(run, name, self._sizes.at(run.record.size), blank)
 
-    def _data(self, size: int) -> DataFolder:
-        data = self._sizes.at(size)
-        return data.limited_to(data.record.attributes)  # those that were added by name have no test labels
 
-    def _entry(self, blank: Entry, trial: Trial, *snapshots: Judged) -> Entry:
-        resamples = np.concatenate([one.resampled(self._counts) for one in snapshots])
-        return replace(blank, trial=trial, images=self._images, resamples=resamples.astype("<f4").tobytes())
+def _entry(blank: Entry, data: DataFolder, trial: Trial, *snapshots: Judged) -> Entry:
+    counts = resample_counts(data.record.splits[blank.split].rows)
+    resamples = np.concatenate([one.resampled(counts) for one in snapshots])
+    return replace(blank, trial=trial, resamples=resamples.astype("<f4").tobytes())
 
 
 def _digest(content: object) -> str:

@@ -27,7 +27,7 @@ def write_comparison(folder: Path, comparison: Comparison) -> None:
 
 
 def _record(comparison: Comparison, row: Row) -> dict[str, object]:
-    record: dict[str, object] = {"method": row.name, "seeds": len(row.trials)}
+    record: dict[str, object] = {"method": row.name, "seeds": row.seeds}
     for key in comparison.best + at_last(comparison.best):
         summary = row.summary(key)
         gap = summary and summary.difference
@@ -73,7 +73,7 @@ def _as_latex(comparison: Comparison) -> str:
         lines.append(r"& & \multicolumn{3}{c}{Best on val} & \multicolumn{3}{c}{Last} \\")
     lines += ["Method & Seeds" + f" & Epoch{titles}" * len(groups) + r" \\", r"\midrule"]
     for row in comparison.rows:
-        scores, gaps = [f"{{{row.name.translate(LATEX_ESCAPES)}}}", f"${len(row.trials)}$"], ["", ""]
+        scores, gaps = [f"{{{row.name.translate(LATEX_ESCAPES)}}}", f"${row.seeds}$"], ["", ""]
         for keys, epochs in groups:
             scores += [epochs(row).replace("-", "--"), *(_latex_score(row.summary(key)) for key in keys)]
             gaps += ["", *(_latex_difference(row.summary(key)) for key in keys)]
@@ -112,7 +112,7 @@ def _difference_text(summary: Summary | None) -> str:
 def text_tables(comparison: Comparison) -> list[list[list[str]]]:
     """For a terminal, each with its header: the scores, and then the differences if there are any."""
     rows, measures = comparison.rows, comparison.best + comparison.last
-    scores = [["", "seeds"], *([row.name, str(len(row.trials))] for row in rows)]
+    scores = [["", "seeds"], *([row.name, str(row.seeds)] for row in rows)]
     titles = []
     for name, (keys, epochs) in zip(("best", "last"), _groups(comparison), strict=False):
         has_epochs, (first, second) = bool(comparison.last), map(title, keys)

@@ -1,1 +1,0 @@
-"""Dask workers, for `--cluster`."""
