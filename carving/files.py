@@ -5,11 +5,13 @@ import csv
 import hashlib
 import os
 import re
+import tempfile
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
-from typing import TextIO, cast
+from typing import TextIO, TypeVar, cast
 
 import ftfy
 import h5py
@@ -18,6 +20,9 @@ import numpy as np
 
 from carving.errors import CarveError
 
+T = TypeVar("T")
+
+STANDARD = "-"  # in the place of a file: standard input, or standard output
 MAX_TEXT_BYTES = 256 * 2**20
 LONG_NAME = 128  # bytes; file systems end at 255, and encrypted ones at 143
 FORMULA_STARTS = ("=", "+", "-", "@")
@@ -90,6 +95,15 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+@contextmanager
+def as_file(content: bytes | bytearray | memoryview) -> Iterator[Path]:
+    """A temporary one, so that bytes are read just as a file is."""
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(content)
+        file.flush()
+        yield Path(file.name)
+
+
 def partial_name(path: Path) -> Path:
     name = os.fsencode(path.name)
     return path.with_name(f".{short_digest(name) if len(name) > LONG_NAME else path.name}.partial")
@@ -158,6 +172,12 @@ def read_arrays(path: Path, *needed: str) -> dict[str, np.ndarray]:
 
 def short_digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:24]
+
+
+def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    rest = iter(items)
+    while batch := list(islice(rest, size)):
+        yield batch
 
 
 def cache_folder() -> Path:

@@ -4,15 +4,19 @@ A table cannot show who wrote it, and its owner may have edited it since. So the
 named after the kind and the content of each output. Without that file, the output is somebody's work.
 """
 
+import codecs
 import re
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, TextIO
+from typing import Literal, TextIO, cast
 
 from carving.errors import CarveError
-from carving.files import cache_folder, file_digest, replacing, write_bytes, write_rows
+from carving.files import STANDARD, cache_folder, file_digest, replacing, write_bytes, write_rows
+
+STANDARD_OUTPUT = Path("/dev/stdout")
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,12 @@ class Output:
 
     @contextmanager
     def text(self) -> Iterator[TextIO]:
+        if self.path == STANDARD_OUTPUT:  # not opened anew, which fails if it is a socket
+            sys.stdout.flush()
+            raw = getattr(sys.stdout, "buffer", None)  # a notebook has none
+            yield cast(TextIO, codecs.getwriter("utf-8")(raw, "surrogateescape")) if raw else sys.stdout
+            sys.stdout.flush()
+            return
         mode: Literal["a", "w"] = "a" if self.is_stream else "w"
         with (
             self.replacing() as path,
@@ -75,8 +85,13 @@ class Output:
 
 
 def outputs(**paths: Path | str | None) -> list[Output | None]:
-    """One for each kind that has a path. No two may be the same file."""
-    found = [Output(Path(path), kind.replace("_", " ")) if path else None for kind, path in paths.items()]
+    """One for each kind that has a path, which may be "-". No two may be the same file."""
+    found = [
+        Output(STANDARD_OUTPUT if path == STANDARD else Path(path), kind.replace("_", " ")) if path else None
+        for kind, path in paths.items()
+    ]
+    if sum(one.path == STANDARD_OUTPUT for one in found if one) > 1:
+        raise CarveError("Standard output is named for two outputs. Give one of them a file.")
     files = [one.path.resolve() for one in found if one and not one.is_stream]
     if len(set(files)) < len(files):
         raise CarveError(

@@ -130,6 +130,9 @@ class _Annotator(FeatureTagger):
     def from_features(self, features: Floats) -> Outputs:
         return Outputs(self._scaling(all_logits(self._head, [features])))
 
+    def strengths(self, features: Floats) -> Floats:
+        return all_logits(self._head, [features])
+
 
 def write_scored(folder: Path, name: str, scored: Scored) -> None:
     write_arrays(

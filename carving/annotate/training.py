@@ -21,7 +21,7 @@ from carving.annotate.others import MENTIONED, NO_OTHERS, Others
 from carving.annotate.untuned import fit_untuned
 from carving.arrays import Mask
 from carving.backbones.base import Backbone, NamedBackbone
-from carving.backbones.features import CENTRE, centre_features, file_keys
+from carving.backbones.features import centre_features, file_digests
 from carving.data.images import Unreadable
 from carving.data.labelled import LabelledImages
 from carving.data.pictures import THUMBNAIL, Pictures, read_pictures
@@ -96,7 +96,7 @@ def _identify(
     unreadable: Unreadable,
 ) -> Inputs:
     def keys(files: Sequence[Path], unreadable: Unreadable) -> list[str | None]:
-        return list(map(file_keys(files, CENTRE, unreadable).get, range(len(files))))
+        return [digest and f"centre-{digest[:32]}" for digest in file_digests(files, unreadable)]
 
     development_set = other_images = None
     if development:

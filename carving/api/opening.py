@@ -1,6 +1,8 @@
 """From whatever stands for a model to its tagger."""
 
 import logging
+import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from carving.annotate.folder import AnnotatorFolder
@@ -10,7 +12,7 @@ from carving.api.arguments import (
 )
 from carving.engines.base import Engine
 from carving.errors import CarveError
-from carving.folders import ANNOTATOR
+from carving.folders import ANNOTATOR, RUN
 from carving.models.names_alone import Names
 from carving.models.released import ReleasedFiles, released_tagger
 from carving.models.tagger import Tagger
@@ -21,12 +23,15 @@ log = logging.getLogger(__name__)
 Model = AnyPath | ReleasedFiles | Names  # a path is a run or an annotator
 
 
-def open_tagger(model: Model, engine: Engine, snapshot: SnapshotName | None) -> Tagger:
+def open_tagger(
+    model: Model, engine: Engine, snapshot: SnapshotName | None, photos: Sequence[Path] = ()
+) -> Tagger:
+    """`photos` are those that it will score, if they are known."""
     check_has_snapshots(model, snapshot)
     if isinstance(model, ReleasedFiles):
         return released_tagger(model, engine)
     if isinstance(model, Names):
-        return model.tagger()
+        return model.for_photos(photos).tagger()
     if ANNOTATOR.holds(Path(model)):
         return AnnotatorFolder.open(Path(model)).tagger(engine)
     run = Run.open(Path(model))
@@ -34,6 +39,16 @@ def open_tagger(model: Model, engine: Engine, snapshot: SnapshotName | None) -> 
     for remark in run.silences():
         log.info("%s", remark)
     return tagger
+
+
+def check_no_model_among(photos: Sequence[Path]) -> None:
+    """For names alone, which would otherwise search a run's folder for photos."""
+    if len(photos) > 1 and is_model(photos[0]):
+        raise CarveError(f"{photos[0]} is a run, with its own names. Leave out --names and --groups.")
+
+
+def is_model(path: AnyPath) -> bool:
+    return any(os.path.isdir(path) and kind.holds(Path(path)) for kind in (RUN, ANNOTATOR))  # noqa: PTH112
 
 
 def check_has_snapshots(model: Model, snapshot: SnapshotName | None) -> None:

@@ -130,7 +130,7 @@ def explain(
         path: Output(Path(out, f"{name}.why.png"), "explanations") for path, name in names.items() if out
     }
     with ScoringEngine(engine) as opened:
-        tagger = open_tagger(model, opened, snapshot)
+        tagger = open_tagger(model, opened, snapshot, paths)
         columns = columns_of(attributes, tagger.attributes)
         if (columns < 0).any():
             raise CarveError(
@@ -163,9 +163,8 @@ def extract(
     """Writes those blobs of each image to an HDF5 file. Returns the number of images, and those left out."""
     file, paths = Output(Path(out), "extracted blobs"), image_files(as_paths(images))
     with ScoringEngine(engine) as opened:
-        tagger = open_tagger(
-            replace(model, average=True) if isinstance(model, ReleasedFiles) else model, opened, snapshot
-        )
+        model = replace(model, average=True) if isinstance(model, ReleasedFiles) else model
+        tagger = open_tagger(model, opened, snapshot, paths)
         return extracting.extract(tagger, paths, as_names(blobs), file)
 
 

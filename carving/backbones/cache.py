@@ -1,93 +1,38 @@
-"""Features on disk, keyed by backbone and image content.
+"""Features in the cache, by tower and by picture. The towers of a joined backbone are kept apart, so that
+every net that has one of them finds its rows."""
 
-Each backbone has a folder of shards: HDF5 files with the datasets `digests` and `features`. A shard gets a
-name of its own, appears whole and never changes, so commands can share the cache and be killed at any time.
-Its name ends in its checksum, which is verified before its first use.
-"""
-
-import hashlib
-import logging
-import os
-import re
 import time
-import uuid
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 from numpy.typing import NDArray
 
 from carving.arrays import Floats, Pixels
 from carving.backbones import spread
-from carving.backbones.base import Backbone
+from carving.backbones.base import Backbone, JoinedBackbone
+from carving.data.cache_store import Store
 from carving.errors import CarveError
-from carving.files import cache_folder, file_checksum, partial_name, write_arrays
+from carving.files import short_digest
 from carving.progress import Progress
 
-log = logging.getLogger(__name__)
-
 BLOCK_BYTES = 64 * 2**20  # the most that is read, or waits to be written, at a time
-SHARD_SECONDS = 30  # the most work that an interruption loses
-ABANDONED_SECONDS = 3600  # writing a shard takes seconds, so a partial one of this age has no writer
+SAVE_SECONDS = 1  # the most finished work that a kill loses
+LOOKED_UP_AT_ONCE = 8
+MOST_PASSED_OVER = 512  # images that a tower may pass over, while they wait in memory for another
 
 
 def cached_features(backbone: Backbone, digests: Sequence[str], load: Callable[[int], Pixels]) -> "Features":
     """A row for each digest. `load(i)` is called in increasing i, and only for rows that are not cached."""
     cache = FeatureCache(backbone)
-    if missing := cache.missing(digests):
-        with Progress("Computing features", len(missing)) as bar:
-            cache.add((digests[row], load(row)) for row in bar.over(missing))
+    missing = cache.missing(digests)
+    with Progress("Computing features", len(missing)) as bar:
+        cache.add((digests[row], load(row)) for row in bar.over(missing))
     return cache.features(digests)
-
-
-@dataclass(frozen=True)
-class _Shard:
-    path: Path
-    offset: int  # where in the file the features start, row after row
-
-
-@dataclass(frozen=True)
-class Features:
-    """Rows of the cache. Each iteration reads them again, in order, as blocks (rows, width)."""
-
-    width: int
-    shards: list[_Shard]
-    stored: np.dtype[Any]
-    places: NDArray[np.int64]  # (rows, 2): which shard, and which row of it
-
-    def __len__(self) -> int:
-        return len(self.places)
-
-    def __iter__(self) -> Iterator[Floats]:
-        rows = max(1, BLOCK_BYTES // (self.width * 4))
-        return (self._read(self.places[start : start + rows]) for start in range(0, len(self), rows))
-
-    def take(self, rows: NDArray[np.integer] | slice) -> "Features":
-        return replace(self, places=self.places[rows])
-
-    def array(self) -> Floats:
-        """All rows in memory at once."""
-        return self._read(self.places)
-
-    def _read(self, places: NDArray[np.int64]) -> Floats:
-        """Straight from the files: h5py is slow on scattered rows, and mapped pages count as memory used."""
-        block = np.empty((len(places), self.width), self.stored)
-        for index in np.unique(places[:, 0]):
-            shard, targets = self.shards[index], np.flatnonzero(places[:, 0] == index)
-            rows = places[targets, 1]
-            breaks = np.flatnonzero((np.diff(targets) != 1) | (np.diff(rows) != 1)) + 1
-            with shard.path.open("rb") as file:
-                for start, stop in zip([0, *breaks], [*breaks, len(rows)], strict=True):
-                    run = block[targets[start] : targets[start] + stop - start]
-                    file.seek(shard.offset + int(rows[start]) * block.strides[0])
-                    if file.readinto(run.data.cast("B")) != run.nbytes:
-                        raise CarveError(f"{shard.path} is cut short. Run the same command again.")
-        return block.astype(np.float32, copy=False)
 
 
 @dataclass(frozen=True)
@@ -100,121 +45,182 @@ class Shelf:
     stored: np.dtype[Any] = Backbone.stored
 
 
-class FeatureCache:
-    def __init__(self, backbone: Backbone | Shelf, root: Path | None = None) -> None:
-        self._backbone = backbone
-        label = re.sub(r"[^\w.-]", "_", backbone.name.removeprefix("timm/"))[-80:]
-        key = hashlib.sha256(backbone.identity.encode()).hexdigest()[:24]
-        self.folder = (root or cache_folder()) / "features" / f"{label}-{key}"
-        self._shards: list[_Shard] = []
-        self._places: dict[str, tuple[int, int]] = {}
-        self._whole: set[Path] = set()
-        self._damaged: set[Path] = set()
-        self._index_all()
-        for path in self.folder.glob(partial_name(Path("*")).name):
-            with suppress(OSError):
-                if time.time() - path.stat().st_mtime > ABANDONED_SECONDS:
-                    path.unlink()
+class _Tower:
+    def __init__(self, net: Backbone | Shelf) -> None:
+        self.net, self.prefix = net, f"{short_digest(net.identity.encode())[:16]}/"
+
+    def contents(self, digests: Sequence[str], rows: Floats) -> dict[str, bytes]:
+        rows = rows.astype(self.net.stored, copy=False)
+        if not np.isfinite(rows).all():
+            raise CarveError(f"{self.net.name} gives NaN or infinite features. Check its weights.")
+        return {self.prefix + digest: row.tobytes() for digest, row in zip(digests, rows, strict=True)}
+
+
+@dataclass(frozen=True)
+class Features:
+    """Rows of the cache, which stay there for as long as this lives. Each iteration reads them again, in
+    order, as blocks (rows, width)."""
+
+    cache: "FeatureCache"
+    digests: NDArray[np.object_]
 
     @property
-    def is_writable(self) -> bool:
-        with suppress(OSError):
-            self.folder.mkdir(parents=True, exist_ok=True)
-        return os.access(self.folder, os.W_OK)
+    def width(self) -> int:
+        return self.cache.width
 
-    def _index_all(self) -> None:
-        self._shards, self._places = [], {}
-        for path in sorted(self.folder.glob("[!.]*-*-*.h5")):  # oldest first, so that a row never changes
-            if path not in self._damaged:
-                self._index(path)
+    def __len__(self) -> int:
+        return len(self.digests)
 
-    def _discard(self, path: Path) -> None:
-        log.warning("%s is damaged, so its features are computed again.", path)
-        self._damaged.add(path)
-        with suppress(OSError):
-            path.unlink()
+    def __iter__(self) -> Iterator[Floats]:
+        rows = max(1, BLOCK_BYTES // (self.width * 4))
+        return (self.take(slice(start, start + rows)).array() for start in range(0, len(self), rows))
 
-    def __contains__(self, digest: str) -> bool:
-        while (
-            digest in self._places and (path := self._shards[self._places[digest][0]].path) not in self._whole
-        ):
-            if path.is_file() and path.stem.endswith(f"-{file_checksum(path):08x}"):
-                self._whole.add(path)
-            else:
-                self._discard(path)
-                self._index_all()
-        return digest in self._places
+    def take(self, rows: NDArray[np.integer] | slice) -> "Features":
+        return replace(self, digests=self.digests[rows])
+
+    def array(self) -> Floats:
+        """All rows in memory at once."""
+        return self.cache.rows(self.digests.tolist())
+
+
+class FeatureCache:
+    def __init__(self, backbone: Backbone | Shelf, root: Path | None = None) -> None:
+        nets = backbone.parts if isinstance(backbone, JoinedBackbone) else [backbone]
+        self.width, self._stored = backbone.width, backbone.stored
+        self.disk, self._towers = Store(root), list(map(_Tower, nets))
+
+    @property
+    def is_empty(self) -> bool:
+        return not all(self.disk.has_any(tower.prefix) for tower in self._towers)
 
     def missing(self, digests: Sequence[str]) -> list[int]:
         """The first position of each digest that is not cached."""
+        lacking = set().union(*(self._lacking(tower, digests) for tower in self._towers))
         first: dict[str, int] = {}
         for row, digest in enumerate(digests):
-            if digest not in self:
+            if digest in lacking:
                 first.setdefault(digest, row)
         return list(first.values())
 
+    def _lacking(self, tower: _Tower, digests: Iterable[str]) -> set[str]:
+        keys = {tower.prefix + digest: digest for digest in digests}
+        for key, _ in self.disk.read(list(keys)):
+            del keys[key]
+        return set(keys.values())
+
     def features(self, digests: Sequence[str]) -> Features:
-        places = np.array([self._places[digest] for digest in digests], np.int64).reshape(-1, 2)
-        return Features(self._backbone.width, self._shards, self._backbone.stored, places)
+        """Of digests that `missing` has found, or that were stored since."""
+        return Features(self, np.array(digests, object))
 
-    def add(self, images: Iterable[tuple[str, Pixels]]) -> None:
-        """Computes and stores the features of (digest, image) pairs."""
-        assert isinstance(self._backbone, Backbone)
-        waiting: deque[str] = deque()
-
-        def pixels() -> Iterator[Pixels]:
-            for digest, image in images:
-                waiting.append(digest)
-                yield image
-
-        for rows in _in_shards(spread.feature_batches(self._backbone, pixels())):
-            self.store([waiting.popleft() for _ in rows], rows)
+    def rows(self, digests: Sequence[str]) -> Floats:
+        """The towers' rows side by side, all rounded as the backbone rounds them."""
+        places: dict[str, list[int]] = {}
+        for row, digest in enumerate(digests):
+            places.setdefault(digest, []).append(row)
+        block, start = np.empty((len(digests), self.width), self._stored), 0
+        for tower in self._towers:
+            own, start = block[:, start : start + tower.net.width], start + tower.net.width
+            left = {tower.prefix + digest: rows for digest, rows in places.items()}
+            for key, content in self.disk.read_again(list(left)):
+                for row in left.pop(key):
+                    own[row] = np.frombuffer(content, tower.net.stored)
+            if left:
+                self.disk.examine()
+                raise CarveError(f"{self.disk.folder} has lost features in use. Run the same command again.")
+        return block.astype(np.float32, copy=False)
 
     def store(self, digests: Sequence[str], rows: Floats) -> None:
-        """Writes one shard."""
-        if not np.isfinite(rows).all():
-            raise CarveError(f"{self._backbone.name} gives NaN or infinite features. Check its weights.")
-        name = f"{time.time_ns():020d}-{uuid.uuid4().hex[:12]}"
-        unnamed = partial_name(self.folder / f"{name}.h5")
+        """For a shelf, or a single tower."""
+        (tower,) = self._towers
+        self.disk.write(tower.contents(digests, rows))
+
+    def add(self, images: Iterable[tuple[str, Pixels]]) -> None:
+        """Computes and stores what it lacks of these (digest, image) pairs."""
+        deque(self.adding(images), maxlen=0)
+
+    def adding(self, images: Iterable[tuple[str, Pixels]]) -> Generator[int, None, None]:
+        """`add`, step by step. After each it yields how many of the first pairs can be read."""
+        with self.disk.job():
+            yield from _Job(self.disk, self._towers, self._lacking, images).steps()
+
+
+class _Lane:
+    """A tower's share of a job. Its images wait, are computed, and then wait to be saved."""
+
+    def __init__(self, tower: _Tower) -> None:
+        self.tower = tower
+        self.images: deque[Pixels] = deque()
+        self.uncomputed: deque[tuple[int, str]] = deque()  # each one's number in the job, and its digest
+        self.unsaved: dict[str, int] = {}  # the same for those, and for the computed ones, in order
+        self.batches: Iterator[Floats] | None = None
+        self.passed_over = 0  # since its last batch
+
+
+class _Job:
+    """Each tower gets one long stream of the images that it lacks, and the one that is furthest behind goes
+    next. Whole batches are saved: a resumed command then forms the same ones, and gets the same last bits."""
+
+    def __init__(
+        self,
+        disk: Store,
+        towers: Sequence[_Tower],
+        lacking: Callable[[_Tower, Iterable[str]], set[str]],
+        images: Iterable[tuple[str, Pixels]],
+    ) -> None:
+        self._disk, self._lacking, self._source = disk, lacking, iter(images)
+        self._lanes, self._taken = list(map(_Lane, towers)), 0
+        self._computed: dict[str, bytes] = {}
+
+    def steps(self) -> Iterator[int]:
+        size, saved = 0, time.monotonic()
         try:
-            keys = np.array([digest.encode() for digest in digests])
-            write_arrays(unnamed, digests=keys, features=rows.astype(self._backbone.stored, copy=False))
-            path = unnamed.rename(self.folder / f"{name}-{file_checksum(unnamed):08x}.h5")
-        except OSError as error:
-            raise CarveError(
-                f"Features cannot be written to {self.folder}: {error.strerror}. "
-                "Make room there, or name another folder in CARVING_CACHE."
-            ) from None
-        self._whole.add(path)
-        self._index(path)
+            while (busy := [lane for lane in self._lanes if lane.uncomputed]) or self._take():
+                if busy:
+                    size += self._compute(min(busy, key=lambda lane: lane.uncomputed[0][0]))
+                if size >= BLOCK_BYTES or (size and time.monotonic() - saved >= SAVE_SECONDS):
+                    self._save()
+                    size, saved = 0, time.monotonic()
+                yield min(next(iter(lane.unsaved.values()), self._taken) for lane in self._lanes)
+        finally:
+            self._save()
+            for lane in self._lanes:
+                getattr(lane.batches, "close", lambda: None)()
+        yield self._taken
 
-    def _index(self, path: Path) -> None:
-        try:
-            with h5py.File(path, "r", locking=False) as shard:
-                digests, features = [digest.decode() for digest in shard["digests"][:]], shard["features"]
-                offset = features.id.get_offset()
-                if (features.shape, features.dtype) != (
-                    (len(digests), self._backbone.width),
-                    self._backbone.stored,
-                ):
-                    raise ValueError
-        except (OSError, KeyError, ValueError, RuntimeError):
-            self._discard(path)
-            return
-        for row, digest in enumerate(digests):
-            self._places.setdefault(digest, (len(self._shards), row))
-        self._shards.append(_Shard(path, offset))
+    def _take(self) -> bool:
+        """Hands the next images to the towers that lack them. False at the end."""
+        pairs = list(islice(self._source, LOOKED_UP_AT_ONCE))
+        for lane in self._lanes:
+            lacking = self._lacking(lane.tower, (digest for digest, _ in pairs))
+            for number, (digest, image) in enumerate(pairs, self._taken):
+                if digest in lacking and digest not in lane.unsaved:
+                    lane.images.append(image)
+                    lane.uncomputed.append((number, digest))
+                    lane.unsaved[digest] = number
+                else:
+                    lane.passed_over += 1
+        self._taken += len(pairs)
+        return bool(pairs)
 
+    def _stream(self, lane: _Lane) -> Iterator[Pixels]:
+        while lane.images or (lane.passed_over < MOST_PASSED_OVER and self._take()):
+            if lane.images:
+                yield lane.images.popleft()
 
-def _in_shards(batches: Iterable[Floats]) -> Iterator[Floats]:
-    """Whole batches only: a resumed command then forms the same batches, and gets the same last bits."""
-    held: list[Floats] = []
-    size, since = 0, time.monotonic()
-    for batch in batches:
-        held.append(batch)
-        size += batch.nbytes
-        if size >= BLOCK_BYTES or time.monotonic() - since >= SHARD_SECONDS:
-            yield np.concatenate(held)
-            held, size, since = [], 0, time.monotonic()
-    if held:
-        yield np.concatenate(held)
+    def _compute(self, lane: _Lane) -> int:
+        """One batch. Returns its size in bytes."""
+        assert isinstance(lane.tower.net, Backbone)
+        lane.passed_over = 0
+        lane.batches = lane.batches or spread.feature_batches(lane.tower.net, self._stream(lane))
+        if (rows := next(lane.batches, None)) is None:
+            assert len(lane.images) == len(lane.uncomputed), "a tower must give a row for each image"
+            lane.batches = None
+            return 0
+        self._computed |= lane.tower.contents([lane.uncomputed.popleft()[1] for _ in rows], rows)
+        return rows.nbytes
+
+    def _save(self) -> None:
+        computed, self._computed = self._computed, {}
+        self._disk.write(computed)
+        for lane in self._lanes:
+            lane.unsaved = {digest: number for number, digest in lane.uncomputed}

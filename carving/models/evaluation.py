@@ -1,14 +1,15 @@
 """Scoring a tagger on held-out images, and reading those that set its thresholds."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path
 
 import numpy as np
 
-from carving.arrays import Floats, Mask, Pixels
+from carving.arrays import Floats, Mask
+from carving.backbones.features import file_features
 from carving.data.folder import DataFolder
 from carving.data.images import Unreadable
 from carving.data.labelled import LabelledImages
@@ -107,7 +108,7 @@ class Judge:
                 f"{data.path} has attributes that this model does not: {some_of(unknown)}. "
                 f"Prepare it with only the model's: {some_of(tagger.attributes)}."
             )
-        outputs = tagger.outputs(_as_predict_sees_them(tagger, data, self._split), len(labels))
+        outputs = _as_predict_scores_them(tagger, data, self._split)
         tags = tagger.decide(outputs)
         tags = None if tags is None else tags[:, columns]
         judged = _judged(outputs.columns(columns), labels, self._split, tags, self._trained_on)
@@ -134,13 +135,15 @@ def overlap_notices(data: DataFolder, split: str) -> list[str]:
     ]
 
 
-def _as_predict_sees_them(tagger: Tagger, data: DataFolder, split: str) -> Iterable[Pixels]:
-    """The stored pixels if they are the ones that the tagger would load, and else the files."""
+def _as_predict_scores_them(tagger: Tagger, data: DataFolder, split: str) -> Outputs:
+    """From the stored pixels if they are the ones that the tagger would load, and else from the files."""
     images = data.images(split)
     if tagger.image_size == (data.record.size,) * 2 and not tagger.keeps_aspect:
-        return images
+        return tagger.outputs(images, len(images))
     files = files_showing(data, split, range(len(images)), needed=True)
-    return (image for _, image in Unreadable().read(tagger.load, files, "Reading images"))
+    _, features = file_features(tagger.kept(), files, tagger.load, unreadable := Unreadable())
+    unreadable.refuse()
+    return Outputs.joined(map(tagger.from_features, features), len(tagger.attributes))
 
 
 def images_to_tune_on(

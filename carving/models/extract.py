@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Iterator, Sequence
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +9,14 @@ import h5py
 import numpy as np
 
 from carving.arrays import Floats, Pixels
-from carving.data.images import UnreadableImageError
+from carving.data.images import UnreadableImageError, read_in_parallel
 from carving.errors import CarveError, some_of
+from carving.models.feature_tagger import FeatureTagger
 from carving.models.tagger import CaffeTagger, Tagger
 from carving.outputs import Output
 from carving.progress import Progress
 
 PATHS = "image_paths"
-CHUNK = 256  # images to a pass, for a model that is no Caffe net
 
 
 def extract(
@@ -42,9 +41,8 @@ def extract(
         out.replacing() as path,
         _LateFailingFile(path, "w+") as stream,
         h5py.File(stream, "w") as file,
-        Progress("Extracting", len(paths)) as bar,
     ):
-        for batch in _batches(tagger, tagger.readable(paths, read, errors), names):
+        for batch in _batches(tagger, paths, names, read, errors):
             for name, values in batch.items():
                 if name not in file:
                     shape = values.shape[1:]
@@ -55,7 +53,6 @@ def extract(
                 file[name].resize(len(file[name]) + len(values), axis=0)
                 file[name][-len(values) :] = values
             stream.check()
-            bar.update(len(values))
         file.create_dataset(PATHS, data=[bytes(one.absolute()) for one in read], dtype=h5py.string_dtype())
     return len(read), errors
 
@@ -90,12 +87,33 @@ class _LateFailingFile(io.FileIO):
         self.check()
 
 
-def _batches(tagger: Tagger, images: Iterator[Pixels], names: Sequence[str]) -> Iterator[dict[str, Floats]]:
+def _batches(
+    tagger: Tagger,
+    paths: Sequence[Path],
+    names: Sequence[str],
+    read: list[Path],
+    errors: list[UnreadableImageError],
+) -> Iterator[dict[str, Floats]]:
+    """Notes each path in `read`, or what is wrong with it in `errors`."""
+
+    def readable() -> Iterator[Pixels]:
+        with Progress("Extracting", len(paths)) as bar:
+            for path, image in zip(paths, bar.over(read_in_parallel(tagger.load, paths)), strict=True):
+                if isinstance(image, UnreadableImageError):
+                    errors.append(image)
+                else:
+                    read.append(path)
+                    yield image
+
     if isinstance(tagger, CaffeTagger):
-        yield from tagger.engine.blobs(tagger.model, images, names)
+        yield from tagger.engine.blobs(tagger.model, readable(), names)
         return
-    while chunk := list(islice(images, CHUNK)):
-        yield {
-            name: (tagger.features if name == "features" else tagger.scores)(chunk, len(chunk))
-            for name in names
-        }
+    assert isinstance(tagger, FeatureTagger)
+    for part in tagger.file_parts(paths, "Extracting"):
+        read += [paths[row] for row in part.read]
+        errors += part.errors.values()
+        for block in part.features:
+            yield {
+                name: tagger.likeness(block) if name == "features" else tagger.from_features(block).scores
+                for name in names
+            }

@@ -1,30 +1,27 @@
 """Taggers that start from a frozen backbone's features: what they share, and a trained head."""
 
-from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from carving.arrays import Floats, Pixels
 from carving.backbones.base import Backbone, NamedBackbone
-from carving.backbones.cache import FeatureCache
-from carving.backbones.features import stored_features
+from carving.backbones.features import pixel_features, stored_features
 from carving.data.parts import StoredImages
-from carving.data.stores import picture_digest
 from carving.models.decide import Decider, Outputs
 from carving.models.head import Head, converted
 from carving.models.names import embeddings_in
+from carving.models.odds import head_log_odds
 from carving.models.tagger import Tagger, gather
 
 
 class FeatureTagger(Tagger):
     backbone: Backbone
 
-    @abstractmethod
-    def from_features(self, features: Floats) -> Outputs: ...
+    def kept(self) -> Backbone:
+        return self.backbone
 
     def traced(self, as_tensor: Callable[[Floats], Any]) -> Callable[[Any], Outputs]:
         """`from_features` on tensors, for export."""
@@ -41,17 +38,9 @@ class FeatureTagger(Tagger):
     def output_batches(self, images: Iterable[Pixels]) -> Iterator[Outputs]:
         return map(self.from_features, self._batches(images))
 
-    def cached_output_batches(self, images: Sequence[Pixels]) -> Iterator[Outputs]:
-        """Pictures are known by their pixels, so those that were trained on are there already."""
-        if not self._cache.is_writable:
-            return self.output_batches(images)
-        digests = list(map(picture_digest, images))
-        self._cache.add((digests[row], images[row]) for row in self._cache.missing(digests))
-        return map(self.from_features, self._cache.features(digests))
-
-    @cached_property
-    def _cache(self) -> FeatureCache:
-        return FeatureCache(self.backbone)
+    def uncached_output_batches(self, images: Iterable[Pixels]) -> Iterator[Outputs]:
+        batches = self.backbone.feature_batches(images)
+        return (self.from_features(batch.astype(np.float32, copy=False)) for batch in batches)
 
     def features(self, images: Iterable[Pixels], count: int) -> Floats:
         return gather(map(self.likeness, self._batches(images)), count, "Reading features")
@@ -66,7 +55,7 @@ class FeatureTagger(Tagger):
     def _batches(self, images: Iterable[Pixels]) -> Iterable[Floats]:
         if isinstance(images, StoredImages):
             return stored_features(self.backbone, images)
-        return (batch.astype(np.float32, copy=False) for batch in self.backbone.feature_batches(images))
+        return pixel_features(self.backbone, images)
 
 
 @dataclass
@@ -80,6 +69,9 @@ class HeadTagger(FeatureTagger):
 
     def from_features(self, features: Floats) -> Outputs:
         return self.head.outputs(self.head.inputs(features)).columns(self.columns)
+
+    def strengths(self, features: Floats) -> Floats:
+        return head_log_odds(self.head.logits(self.head.inputs(features)), self.head.members)[:, self.columns]
 
     def traced(self, as_tensor: Callable[[Floats], Any]) -> Callable[[Any], Outputs]:
         return replace(self, head=converted(self.head, as_tensor)).from_features

@@ -3,9 +3,9 @@
 import copy
 import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -14,10 +14,12 @@ import numpy as np
 from carving.arrays import Floats, Mask
 from carving.backbones import knows_names, open_named
 from carving.backbones.base import NamedBackbone
-from carving.backbones.cache import FeatureCache, cached_features
+from carving.backbones.cache import FeatureCache, Features
+from carving.backbones.features import file_features
 from carving.data.group_file import read_groups
-from carving.data.stores import picture_digest
-from carving.errors import CarveError
+from carving.data.images import Unreadable
+from carving.data.known_files import KnownFiles, Loader
+from carving.errors import CarveError, counted
 from carving.files import short_digest
 from carving.groups import Group, Groups
 from carving.labels import MAX_ATTRIBUTES, columns_of
@@ -32,6 +34,8 @@ log = logging.getLogger(__name__)
 BLANK_COSINE = 0.995  # with a black or white frame, which is most like `night` or `snow` and shows neither
 STORED_SIZE = 256  # as a data folder has them, so that both see the same pixels
 COMPANY = 256  # photos, at most
+USUAL_NET, OTHER_NET = "siglip2-base", "fast"  # the first has the features of `best`
+LOOKED_UP = 64  # photos, to tell which of the two has the features already
 FROM_NAMES_ALONE = (
     "These tags come from the names alone, and are less sure than a trained tagger's: of everyday objects "
     "about a third are wrong and a third are missed, of attributes about half, and a specialist's terms "
@@ -44,12 +48,34 @@ class Names:
     """A model that needs no training. Each entry is `name`, or `name: a phrase that describes it`."""
 
     names: str | Sequence[str] = ()  # a string has them between semicolons
-    net: str = "siglip2-base"
+    net: str | None = None  # by default `USUAL_NET`, unless `for_photos` finds the features of the other
     groups: str | Path | None = None  # a file as for `prep`; values that `names` lacks come after those
 
+    def for_photos(self, paths: Sequence[Path]) -> Self:
+        """With the net that has more of their features in the cache, unless one was chosen."""
+        if self.net or not paths or not knows_names(OTHER_NET):
+            return self
+        with suppress(CarveError):  # it cannot be opened here, so it has computed nothing
+            if not (other := FeatureCache(open_named(OTHER_NET))).is_empty:
+                digests = _digests(in_sample_order(paths)[:LOOKED_UP])
+                caches = {USUAL_NET: FeatureCache(open_named(USUAL_NET)), OTHER_NET: other}
+                have = {net: len(digests) - len(cache.missing(digests)) for net, cache in caches.items()}
+                net = max(have, key=have.__getitem__)
+                log.info(
+                    "Using --net %s. Of %s looked up, the cache has %s.",
+                    net,
+                    counted(len(digests), "photo"),
+                    " and ".join(f"{count} from {name}" for name, count in have.items()),
+                )
+                return replace(self, net=net)
+        return self
+
+    def backbone(self) -> NamedBackbone:
+        if not knows_names(net := self.net or USUAL_NET):
+            raise CarveError(f"{net} does not read names. Choose {USUAL_NET} or {OTHER_NET}.")
+        return open_named(net)
+
     def tagger(self) -> "UntrainedTagger":
-        if not knows_names(self.net):
-            raise CarveError(f"{self.net} does not read names. Choose siglip2-base.")
         groups = [] if self.groups is None else read_groups(Path(self.groups))
         entries = self.names.split(";") if isinstance(self.names, str) else self.names
         if isinstance(self.names, str) and "," in self.names and not {";", ":"} & set(self.names):
@@ -64,24 +90,47 @@ class Names:
         phrases |= {value: "" for value, column in zip(values, columns, strict=True) if column < 0}
         if len(phrases) > MAX_ATTRIBUTES:
             raise CarveError(f"{self.groups} makes it {len(phrases)} names. The limit is {MAX_ATTRIBUTES}.")
+        backbone = self.backbone()
         log.info("%s", FROM_NAMES_ALONE)
-        return UntrainedTagger(open_named(self.net), phrases, groups)
+        return UntrainedTagger(backbone, phrases, groups)
+
+
+def _digests(paths: Sequence[Path]) -> list[str]:
+    """Of the pictures in those that can be read, each once."""
+    known = KnownFiles(load := Loader(STORED_SIZE, STORED_SIZE))
+    digests = known.digests(paths)
+    new = [path for path, digest in zip(paths, digests, strict=True) if not digest]
+    digests += [found[0] for found in known.learn(load.with_digest, new) if isinstance(found, tuple)]
+    return list(set(filter(None, digests)))
 
 
 class UntrainedTagger(FeatureTagger):
     def __init__(
-        self, backbone: NamedBackbone, phrases: Mapping[str, str], groups: Sequence[Group] = ()
+        self,
+        backbone: NamedBackbone,
+        phrases: Mapping[str, str],
+        groups: Sequence[Group] = (),
+        size: int = STORED_SIZE,
     ) -> None:
-        self.backbone, self.attributes, self.image_size = backbone, list(phrases), (STORED_SIZE, STORED_SIZE)
+        self.backbone, self.attributes, self.image_size = backbone, list(phrases), (size, size)
         self._wording, self._company = Wording(phrases, Groups(groups, self.attributes)), Company()
         self.decider = Decider.of(self.attributes, self._wording.thresholds(), self._wording.groups)
         self._vectors = name_vectors(backbone, self._wording.texts, {one: one for one in phrases.values()})
-        frames = [np.full((3, backbone.size, backbone.size), level, np.uint8) for level in (0, 255)]
+        frames = [np.full((3, size, size), level, np.uint8) for level in (0, 255)]  # as training has them
         self._blanks = embeddings_in(np.concatenate(list(self._batches(frames))), backbone.blocks)[:, 0]
+
+    @classmethod
+    def of_phrases(cls, backbone: NamedBackbone, phrases: Sequence[str], size: int = STORED_SIZE) -> Self:
+        """Each is read as it stands."""
+        return cls(backbone, {phrase: phrase for phrase in phrases}, size=size)
 
     def from_features(self, features: Floats) -> Outputs:
         likeness, _, shows_something = self._looked_at(features)
         return Outputs(chances(self._wording, likeness, self._company) * shows_something[:, None])
+
+    def strengths(self, features: Floats) -> Floats:
+        likeness, _, shows_something = self._looked_at(features)
+        return np.where(shows_something[:, None], likeness[:, : len(self.attributes)], -np.inf)
 
     def among(self, batches: Iterable[Floats]) -> Self:
         """This tagger, in the company of the photos that have these features."""
@@ -91,23 +140,23 @@ class UntrainedTagger(FeatureTagger):
             found._company = Company.of(self._wording, likeness[shows_something], wholes[shows_something])
         return found
 
-    def predict(self, paths: Sequence[Path]) -> Iterator[Predictions[Path]]:
-        if not self._wording.has_variants or len(paths) < 2:
-            return super().predict(paths)
-        return FeatureTagger.predict(self.among(self._sampled(paths)), paths)
+    def predict(self, paths: Sequence[Path]) -> Generator[Predictions[Path], None, None]:
+        has_company = self._wording.has_variants and len(paths) > 1
+        sample = self._sampled(paths) if has_company else ()  # it stays in the cache until it is scored
+        yield from FeatureTagger.predict(self.among(sample), paths)
 
     def window_directions(self) -> Floats:
         signs = np.where(self._wording.negated, -1, 1)
         return np.asarray(self._vectors[: len(signs)] * signs[:, None], np.float32)
 
-    def _sampled(self, paths: Sequence[Path]) -> Iterable[Floats]:
-        """The features of a fixed sample. Scoring finds them in the cache, and lists unreadable files."""
-        read = islice(self.readable(in_sample_order(paths), [], []), COMPANY)
-        by_digest = {picture_digest(image): image for image in read}
-        images = list(by_digest.values())
-        if not FeatureCache(self.backbone).is_writable:
-            return self._batches(images)
-        return cached_features(self.backbone, list(by_digest), images.__getitem__)
+    def _sampled(self, paths: Sequence[Path]) -> Features:
+        """The features of a fixed sample, with each picture once. Scoring lists the unreadable files."""
+        order = in_sample_order(paths)
+        while True:
+            read, found = file_features(self.backbone, order[:COMPANY], self.load, Unreadable())
+            if len(read) == COMPANY or len(order) <= COMPANY:
+                return found.take(np.sort(np.unique(found.digests, return_index=True)[1]))
+            order = [order[row] for row in read] + order[COMPANY:]
 
     def _looked_at(self, features: Floats) -> tuple[Floats, Floats, Mask]:
         """Each photo's likeness to the texts, its embedding, and whether it is more than a blank frame."""

@@ -10,13 +10,16 @@ import numpy as np
 from PIL import Image
 
 from carving.arrays import Pixels
+from carving.backbones.features import CHUNK
 from carving.data.images import UnreadableImageError, read_in_parallel
 from carving.engines import ScoringEngine
 from carving.engines.base import Engine
 from carving.errors import CarveError
-from carving.models.tagger import CHUNK, Predictions, Tagger, joined
+from carving.files import as_file
+from carving.models.tagger import Predictions, Tagger, joined
 
-AnyImage = str | Path | Image.Image | np.ndarray
+Encoded = bytes | bytearray | memoryview  # the content of an image file
+AnyImage = str | Path | Encoded | Image.Image | np.ndarray
 
 
 class OpenModel:
@@ -35,10 +38,10 @@ class OpenModel:
             raise
 
     def predict(self, images: AnyImage | Iterable[AnyImage]) -> Predictions[Path | int]:
-        """Files, PIL images or RGB arrays of uint8: one, or any number."""
+        """Files, their bytes, PIL images or RGB arrays of uint8: one, or any number."""
         if not self._is_open:
             raise CarveError("This model is closed. Open it again.")
-        is_one = isinstance(images, str | Path | Image.Image) or (
+        is_one = isinstance(images, str | Path | Encoded | Image.Image) or (
             isinstance(images, np.ndarray) and images.ndim != 4
         )
         numbered = enumerate(cast(Iterable[AnyImage], [images] if is_one else images))
@@ -57,13 +60,19 @@ class OpenModel:
                 keys.append(found[0])
                 pixels.append(found[1])
         return self._thread.submit(
-            lambda: self._tagger.predictions(keys, self._tagger.output_batches(pixels), errors)
+            lambda: self._tagger.predictions(keys, self._tagger.uncached_output_batches(pixels), errors)
         ).result()
 
     def _load(self, numbered: tuple[int, AnyImage]) -> tuple[Path | int, Pixels]:
         position, image = numbered
         if isinstance(image, str | Path):
             return Path(image), self._tagger.load(Path(image))
+        if isinstance(image, Encoded):
+            try:
+                with as_file(image) as file:
+                    return position, self._tagger.load(file)
+            except UnreadableImageError as error:
+                raise UnreadableImageError(Path(f"image {position}"), error.cause) from None
         if (
             isinstance(image, np.ndarray)
             and image.dtype == np.uint8
@@ -78,8 +87,8 @@ class OpenModel:
                 else repr(image)[:60]
             )
             raise CarveError(
-                f"Image {position} is {kind}. Pass a file, a PIL image, or uint8 of the shape (height, "
-                "width, 3) in RGB."
+                f"Image {position} is {kind}. Pass a file, its bytes, a PIL image, or uint8 of the shape "
+                "(height, width, 3) in RGB."
             )
         try:
             return position, self._tagger.load(image)

@@ -1,7 +1,7 @@
 """What every model is to `eval` and `predict`, and a Caffe net as one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -9,22 +9,18 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from carving.arrays import Floats, Mask, Pixels
-from carving.data.images import (
-    Picture,
-    UnreadableImageError,
-    load_centre_square,
-    load_image,
-    read_in_parallel,
-    resize,
-)
+from carving.backbones.base import Backbone
+from carving.backbones.features import FilePart, file_parts
+from carving.data.images import UnreadableImageError, resize
+from carving.data.known_files import Loader
 from carving.engines.base import Engine, Model
+from carving.files import STANDARD
 from carving.models.decide import Decider, Outputs
+from carving.models.net_scores import NetScores
 from carving.progress import Progress
 
+PIPED = Path(STANDARD)  # stands for the image on standard input
 HEAT_GRID = 5  # crops to a side, each a third of it
-
-
-CHUNK = 128  # images that are decoded at a time
 
 Key = TypeVar("Key", bound=Path | int)
 
@@ -50,7 +46,9 @@ class Predictions(Generic[Key]):
     def rows(self, values: Floats | Mask) -> Iterator[Sequence[object]]:
         """Of the scores or the decisions. Paths are absolute: in a table, others start at the table."""
         cells: np.ndarray = values.astype(int) if values.dtype == bool else values
-        names = [image.absolute() if isinstance(image, Path) else image for image in self.images]
+        names = [
+            image.absolute() if isinstance(image, Path) and image != PIPED else image for image in self.images
+        ]
         return ((names[row], *cells[row]) for row in range(len(names)))
 
 
@@ -76,6 +74,21 @@ class Tagger(ABC):
     def output_batches(self, images: Iterable[Pixels]) -> Iterator[Outputs]:
         """The scores lie between 0 and 1."""
 
+    def uncached_output_batches(self, images: Iterable[Pixels]) -> Iterator[Outputs]:
+        """For images that will not come again."""
+        return self.output_batches(images)
+
+    @abstractmethod
+    def kept(self) -> Backbone:
+        """What the cache keeps of each file, as its features."""
+
+    @abstractmethod
+    def from_features(self, features: Floats) -> Outputs: ...
+
+    def strengths(self, features: Floats) -> Floats:
+        """(images, attributes): what to order images by. Unlike the scores, it need not end at 1."""
+        return self.from_features(features).scores
+
     def decide(self, outputs: Outputs) -> Mask | None:
         return self.decider(outputs) if self.decider else None
 
@@ -94,13 +107,10 @@ class Tagger(ABC):
         ]
         return self.scores(crops, len(crops)).T.reshape(-1, HEAT_GRID, HEAT_GRID)
 
-    def load(self, path: Picture) -> Pixels:
-        """An image file as the model saw its training images."""
-        return (
-            load_centre_square(path, self.image_size[0])
-            if self.keeps_aspect
-            else load_image(path, *self.image_size)
-        )
+    @property
+    def load(self) -> Loader:
+        """Gives an image file as the model saw its training images."""
+        return Loader(*self.image_size, self.keeps_aspect)
 
     def outputs(self, images: Iterable[Pixels], count: int) -> Outputs:
         parts = []
@@ -113,20 +123,8 @@ class Tagger(ABC):
     def scores(self, images: Iterable[Pixels], count: int) -> Floats:
         return self.outputs(images, count).scores
 
-    def readable(
-        self, paths: Sequence[Path], read: list[Path], errors: list[UnreadableImageError]
-    ) -> Iterator[Pixels]:
-        """Notes each path in `read`, or what is wrong with it in `errors`."""
-        for path, image in zip(paths, read_in_parallel(self.load, paths), strict=True):
-            if isinstance(image, UnreadableImageError):
-                errors.append(image)
-            else:
-                read.append(path)
-                yield image
-
-    def cached_output_batches(self, images: Sequence[Pixels]) -> Iterator[Outputs]:
-        """`output_batches`, through the feature cache if the model has features."""
-        return self.output_batches(images)
+    def file_parts(self, paths: Sequence[Path], doing: str = "Scoring") -> Iterator[FilePart]:
+        return file_parts(self.kept(), paths, self.load, doing)
 
     def predictions(
         self, images: list[Key], batches: Iterable[Outputs], errors: list[UnreadableImageError]
@@ -134,16 +132,11 @@ class Tagger(ABC):
         outputs = Outputs.joined(batches if images else (), len(self.attributes))
         return Predictions(images, self.attributes, outputs.scores, self.decide(outputs), errors)
 
-    def predict(self, paths: Sequence[Path]) -> Iterator[Predictions[Path]]:
+    def predict(self, paths: Sequence[Path]) -> Generator[Predictions[Path], None, None]:
         """A few at a time, so that memory does not grow with their number."""
-        with Progress("Scoring", len(paths)) as bar:
-            for chunk in (paths[start : start + CHUNK] for start in range(0, len(paths), CHUNK)):
-                read: list[Path] = []
-                errors: list[UnreadableImageError] = []
-                images = list(self.readable(chunk, read, errors))
-                found = self.predictions(read, self.cached_output_batches(images), errors)
-                bar.update(len(chunk))
-                yield found
+        for part in self.file_parts(paths):
+            read, errors = [paths[row] for row in part.read], list(part.errors.values())
+            yield self.predictions(read, map(self.from_features, part.features), errors)
 
 
 @dataclass
@@ -167,6 +160,15 @@ class CaffeTagger(Tagger):
     def output_batches(self, images: Iterable[Pixels]) -> Iterator[Outputs]:
         batches = self.engine.outputs(self.model, images, [self.score_blob])
         return (Outputs(batch[:, self.score_columns]) for batch in batches)
+
+    def kept(self) -> Backbone:
+        return NetScores(self.engine, self.model, self.score_blob, self.score_columns, self.image_size)
+
+    def from_features(self, features: Floats) -> Outputs:
+        return Outputs(np.split(features, 2, axis=1)[0])
+
+    def strengths(self, features: Floats) -> Floats:
+        return np.split(features, 2, axis=1)[1]
 
     def features(self, images: Iterable[Pixels], count: int) -> Floats:
         return self.responses(images, count, self.feature_blobs or [self.score_blob])

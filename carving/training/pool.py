@@ -1,7 +1,6 @@
 """The photos that the audit asks about: those of a run's data that it was not trained on, but never test."""
 
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -12,8 +11,7 @@ from carving.data.pictures import Pictures
 from carving.errors import CarveError
 from carving.models.decide import Outputs
 from carving.models.sample import Sample, question_weights
-from carving.models.tagger import CHUNK, Tagger
-from carving.progress import Progress
+from carving.models.tagger import Tagger
 from carving.training.run import Run, shown_names
 
 MOST_PHOTOS = 2000
@@ -37,7 +35,7 @@ class Pool:
         self.places = {picture: places[picture] for picture in self.pictures}  # each one's split and row
         self.names = shown_names(tagger.attributes, data.record.renamed)  # empty if it was removed since
         images = (data.images(split).image(row) for split, row in self.places.values())
-        self.outputs = outputs_of(tagger, images, len(self.pictures))
+        self.outputs = tagger.outputs(images, len(self.pictures))
         self._thresholds, self._silent = untuned(run)
         self.can_grow = not run.learns_every_row and len(places) < MOST_PHOTOS  # by adding unlabelled photos
         self.tags = run.decider(run.checkpoint())(self.outputs)
@@ -79,12 +77,4 @@ def _unseen(run: Run, data: DataFolder) -> dict[str, tuple[str, int]]:
 
 
 def outputs_of(tagger: Tagger, images: Iterable[Pixels], count: int) -> Outputs:
-    """Through the feature cache, and a few images at a time."""
-
-    def batches() -> Iterator[Outputs]:
-        with Progress("Scoring", count) as bar:
-            rest = bar.over(images)
-            while chunk := list(islice(rest, CHUNK)):
-                yield from tagger.cached_output_batches(chunk)
-
-    return Outputs.joined(batches(), len(tagger.attributes))
+    return tagger.outputs(images, count)
