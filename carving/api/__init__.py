@@ -17,6 +17,7 @@ from carving.api.annotating import (
     describe_annotator,
 )
 from carving.api.installation import demo, doctor
+from carving.api.library import Untagged, untag
 from carving.api.predicting import open_model, predict, predict_in_parts
 from carving.api.preparing import add, attributes, describe_data, prep
 from carving.api.reviewing import (
@@ -110,6 +111,7 @@ __all__ = [
     "Summary",
     "TextLabels",
     "Thresholds",
+    "Untagged",
     "add",
     "annotate",
     "annotate_eval",
@@ -149,4 +151,5 @@ __all__ = [
     "thresholds",
     "to_json",
     "train",
+    "untag",
 ]

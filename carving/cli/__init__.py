@@ -16,6 +16,7 @@ COMMANDS = {
     "train": "train a tagger on a data folder, or resume or update its run",
     "eval": "score a run on its test images",
     "predict": "score the attributes of new images",
+    "untag": "take back the keywords that `predict --xmp` added to a photo library",
     "export": "write a run's tagger as one ONNX file, or as a folder for plain Caffe",
     "extract": "write a model's features or layer outputs for some images to HDF5",
     "compare": "train several methods or nets with several seeds, and compare their scores",

@@ -23,6 +23,8 @@ from PIL.TiffImagePlugin import TiffImageFile
 
 from carving.arrays import Pixels
 from carving.data.jpeg import with_its_end
+from carving.data.sidecars import sidecar_orientation
+from carving.data.suffixes import RAW_SUFFIXES, SUFFIXES
 from carving.errors import CarveError, counted, indented
 from carving.files import file_digest
 from carving.progress import Progress
@@ -42,16 +44,7 @@ FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "GIF", "WEBP", "AVIF", "HEIF", "PPM")
 LEAST_DECODED = (
     512  # pixels on each side, and twice what is kept: a larger JPEG is decoded at 1/2, 1/4 or 1/8
 )
-READABLE_SUFFIXES = frozenset(
-    ".jpg .jpeg .jpe .jfif .png .tif .tiff .bmp .gif .webp .avif .heic .heif .hif .ppm .pgm .pnm".split()  # noqa: SIM905
-)
-RAW_SUFFIXES = frozenset(
-    ".3fr .ari .arq .arw .bay .cr2 .cr3 .crw .dcr .dng .erf .fff .gpr .iiq .k25 .kdc .mdc .mef .mos .mrw "  # noqa: SIM905
-    ".nef .nrw .orf .ori .pef .raf .raw .rw2 .rwl .sr2 .srf .srw .x3f".split()
-)
 RAW = "a camera's raw file; export it from your photo app as a JPEG of the same name"
-# The others cannot be read, but are listed so that they are reported and not passed over.
-SUFFIXES = READABLE_SUFFIXES | RAW_SUFFIXES | {".jxl", ".jp2"}
 UPRIGHT: dict[object, Image.Transpose] = {  # by EXIF orientation
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -61,6 +54,7 @@ UPRIGHT: dict[object, Image.Transpose] = {  # by EXIF orientation
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+INVERSE: dict[object, int] = {6: 8, 8: 6}  # every other orientation undoes itself
 
 Picture = Path | Image.Image
 
@@ -131,11 +125,12 @@ def _read_rgb(picture: Picture, kept_side: int) -> np.ndarray:
     if isinstance(picture, Image.Image):
         return _upright_rgb(picture)
     with opened_image(picture) as image, ExitStack() as stack:
+        imposed = sidecar_orientation(picture)
         _draft(image, kept_side)
         if image.width * image.height > LARGE_PIXELS:
             stack.enter_context(_one_large_image)
         try:
-            return _upright_rgb(image)
+            return _upright_rgb(image, imposed)
         except OSError:
             if not isinstance(image, JpegImageFile):
                 raise
@@ -146,7 +141,7 @@ def _read_rgb(picture: Picture, kept_side: int) -> np.ndarray:
                 raise UnreadableImageError(picture, "the image is truncated or damaged; copy it again")
             mended = Image.open(io.BytesIO(whole), formats=["JPEG"])
             _draft(mended, kept_side)
-            return _upright_rgb(mended)
+            return _upright_rgb(mended, imposed)
 
 
 def _draft(image: ImageFile, kept_side: int) -> None:
@@ -155,17 +150,22 @@ def _draft(image: ImageFile, kept_side: int) -> None:
         image.draft(None, (least, least))
 
 
-def _upright_rgb(image: Image.Image) -> np.ndarray:
-    """Pillow's exif_transpose also writes the metadata anew, and fails on any odd tag."""
-    image.load()  # which turns a TIFF, and takes its orientation away
-    turn = UPRIGHT.get(exif_value(image, ExifTags.Base.Orientation))
-    return np.asarray(_as_rgb(image if turn is None else image.transpose(turn)))
+def _upright_rgb(image: Image.Image, imposed: int | None = None) -> np.ndarray:
+    """`imposed` is a sidecar's orientation. Pillow's exif_transpose would fail on any odd tag."""
+    # The decoders of TIFF and HEIF turn the picture themselves, and take its orientation away.
+    is_tiff = isinstance(image, TiffImageFile)
+    applied = _orientation(image) if is_tiff and imposed else image.info.get("original_orientation")
+    image.load()
+    turns = [] if imposed == applied else [INVERSE.get(applied, applied), imposed]
+    for turn in map(UPRIGHT.get, turns if imposed else [_orientation(image)]):
+        image = image if turn is None else image.transpose(turn)
+    return np.asarray(_as_rgb(image))
 
 
-def exif_value(image: Image.Image, tag: int) -> object:
+def _orientation(image: Image.Image) -> object:
     """None if it is missing or damaged, which says nothing against the pixels."""
     with suppress(Exception):
-        return image.getexif().get(tag)
+        return image.getexif().get(ExifTags.Base.Orientation)
     return None
 
 
@@ -278,7 +278,8 @@ def stat_stamp(path: Path) -> str:
 
 def file_stamp(path: Path) -> str:
     """Changes when the photo's pixels may have. Writing keywords to its sidecar leaves it as it is."""
-    return stat_stamp(path)
+    imposed = sidecar_orientation(path)
+    return stat_stamp(path) + (f":{imposed}" if imposed else "")
 
 
 def image_file_digest(path: Path) -> str:

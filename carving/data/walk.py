@@ -7,7 +7,8 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
-from carving.data.images import RAW_SUFFIXES, READABLE_SUFFIXES, has_image_suffix
+from carving.data.images import has_image_suffix
+from carving.data.suffixes import RAW_SUFFIXES, READABLE_SUFFIXES, bundle_around, is_bundle
 from carving.errors import CarveError, some_of
 
 log = logging.getLogger(__name__)
@@ -20,10 +21,12 @@ LITTER = re.compile(
     r"Temporary Items|TheVolumeSettingsFolder|Thumbs\.db|desktop\.ini",
     re.IGNORECASE,
 )
+BUNDLE = "photo app's own store"
+ORIGINALS = ("originals", "masters")  # the rest of an app's bundle is thumbnails and previews
 
 
 def is_visible(name: str) -> bool:
-    return not LITTER.fullmatch(name)
+    return not LITTER.fullmatch(name) and not is_bundle(name)
 
 
 def _raise(error: OSError) -> None:
@@ -35,18 +38,29 @@ class Walk:
         self.passed_over: Counter[str] = Counter()  # by kind
 
     def images(self, folder: Path, on_error: Callable[[OSError], None] = _raise) -> list[Path]:
+        return self.without_raw_twins(self.files(folder, self.is_image, on_error))
+
+    def files(
+        self, folder: Path, is_wanted: Callable[[str], bool], on_error: Callable[[OSError], None] = _raise
+    ) -> list[Path]:
         """In the folder and below it, in order. Links are followed, each folder once."""
         found: list[Path] = []
-        seen = set()
+        seen, named = set(), bundle_around(Path(os.path.realpath(folder)))
         for parent, folders, files in os.walk(folder, onerror=on_error, followlinks=True):
-            real = os.path.realpath(parent)
-            if real in seen:
+            real = Path(os.path.realpath(parent))
+            bundle = bundle_around(real)
+            is_foreign = bundle not in (None, named)  # a link leads there
+            self.passed_over[BUNDLE] += is_foreign
+            if real in seen or is_foreign:
                 folders.clear()
                 continue
             seen.add(real)
             folders[:] = sorted(filter(self.keeps, folders))
-            found += [Path(parent, name) for name in sorted(files) if self.is_image(name)]
-        return self.without_raw_twins(found)
+            if bundle and not {part.lower() for part in real.relative_to(bundle).parts} & {*ORIGINALS}:
+                self.passed_over["thumbnails of a photo app"] += sum(map(has_image_suffix, files))
+            else:
+                found += [Path(parent, name) for name in sorted(files) if is_wanted(name)]
+        return found
 
     def without_raw_twins(self, files: list[Path]) -> list[Path]:
         """A raw file beside a photo of the same name is that picture."""
@@ -62,7 +76,7 @@ class Walk:
         return [file for file in files if file not in twins]
 
     def keeps(self, name: str) -> bool:
-        self.passed_over["hidden or system"] += not is_visible(name)
+        self.passed_over[BUNDLE if is_bundle(name) else "hidden or system"] += not is_visible(name)
         return is_visible(name)
 
     def is_image(self, name: str) -> bool:

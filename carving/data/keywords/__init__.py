@@ -1,0 +1,23 @@
+"""The keywords of a photo library: read from a photo and its sidecars, and written to the sidecars."""
+
+from pathlib import Path
+
+from carving.data.keywords.lists import KeywordPath
+from carving.data.keywords.reading import Keywords, keywords_of, metadata_stamp
+from carving.data.keywords.writing import TakenBack, add_keywords, remove_keywords
+from carving.data.sidecars import SidecarName
+
+__all__ = [
+    "KeywordPath",
+    "Keywords",
+    "SidecarName",
+    "TakenBack",
+    "add_keywords",
+    "keywords_of",
+    "metadata_stamp",
+    "remove_keywords",
+]
+
+
+def read_keywords(photo: Path) -> list[str]:
+    return [path[-1] for path in keywords_of(photo).own]
