@@ -1,6 +1,7 @@
 """A backbone on its way to a worker, which loads it once."""
 
 import copy
+import math
 import pickle
 import socket
 from collections.abc import Callable, Sequence
@@ -13,11 +14,15 @@ import numpy as np
 from carving.arrays import Floats, Pixels
 from carving.backbones.base import Backbone
 from carving.backbones.caffe_blob import CaffeBackbone
+from carving.backbones.hardware import Hardware
+from carving.backbones.tower import Tower
 from carving.cluster.kept import kept
 from carving.engines import ScoringEngine
 from carving.errors import CarveError
 from carving.files import file_digest
 from carving.formats.caffe_pb2 import NetParameter
+
+CPU_IMAGES, GPU_IMAGES = 16, 128  # to a job
 
 
 @dataclass(frozen=True)
@@ -32,18 +37,28 @@ class SentBackbone:
     def _checked(self, stack: ExitStack) -> Backbone:
         try:
             backbone = self.open(stack)
-            is_same = backbone.identity == self.identity
         except FileNotFoundError as error:
             raise CarveError(
                 f"The worker on {socket.gethostname()} does not see {error.filename}. It needs the model's "
                 "files at the same path as this command."
             ) from None
-        if not is_same:
-            raise CarveError(
-                f"The worker on {socket.gethostname()} would give other features of {self.name} than this "
-                "command asks for: its hardware, libraries or weights differ. Use workers that are all alike."
-            )
-        return backbone
+        # A worker with better hardware than the others computes as they do.
+        plainer = [True] * (isinstance(backbone, Tower) and backbone.hardware.on_gpu) + [False]
+        for one in (backbone, *(backbone.on(Hardware(on_gpu, has_bfloat16=False)) for on_gpu in plainer)):
+            if one.identity == self.identity:
+                return one
+        raise CarveError(
+            f"The worker on {socket.gethostname()} cannot give the same features of {self.name} as the "
+            "others: its card, CPU or weights differ. Use workers that are alike."
+        )
+
+
+def job_images(backbone: Backbone) -> int:
+    """Whole batches of the backbone's own, so that the features have the same bits as in one process."""
+    if isinstance(backbone, CaffeBackbone):
+        batch = backbone.model.input_shape[0]
+        return batch * math.ceil(CPU_IMAGES / batch)
+    return GPU_IMAGES if isinstance(backbone, Tower) and backbone.hardware.on_gpu else CPU_IMAGES
 
 
 def sent(backbone: Backbone) -> SentBackbone:

@@ -1,19 +1,22 @@
 """Where features are computed: in this process, or on a cluster's workers."""
 
+import shlex
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar, copy_context
 from functools import partial, wraps
 from itertools import islice
 from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
 from carving.arrays import Floats, Pixels
+from carving.backbones import hardware
 from carving.backbones.base import Backbone
-from carving.backbones.sending import sent
+from carving.backbones.hardware import Hardware
+from carving.backbones.sending import job_images, sent
 from carving.cluster import PACKAGES, checked, is_installed
 from carving.cluster import Cluster as Cluster
 from carving.engines.card_list import visible_cards
-from carving.engines.cards import install_advice
+from carving.engines.installs import pip
 from carving.errors import CarveError
 
 if TYPE_CHECKING:
@@ -21,8 +24,6 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-JOB_IMAGES = 32
 
 _workers: ContextVar["Workers | None"] = ContextVar("workers", default=None)
 
@@ -35,15 +36,17 @@ def spreading(cluster: Cluster) -> Iterator["Workers | None"]:
         return
     asked = checked(cluster)
     if not is_installed():
-        raise CarveError(f"--cluster needs Dask. {install_advice(*PACKAGES.values())}")
+        raise CarveError(f"--cluster needs Dask. Run `{shlex.join(pip('install', *PACKAGES.values()))}`.")
     from carving.cluster.workers import Workers
 
-    with Workers(asked, visible_cards() if isinstance(asked, int) else ()) as workers:
-        token = _workers.set(workers)
-        try:
-            yield workers
-        finally:
-            _workers.reset(token)
+    with ExitStack() as stack:
+        workers = stack.enter_context(Workers(asked, visible_cards() if isinstance(asked, int) else ()))
+        if not workers.is_local and (kinds := workers.ask_each(hardware.local)):
+            common = Hardware(all(one.on_gpu for one in kinds), all(one.has_bfloat16 for one in kinds))
+            stack.enter_context(hardware.assumed(common))
+        stack.callback(_workers.set, _workers.get())
+        _workers.set(workers)
+        yield workers
 
 
 def own_context(generate: Callable[P, Generator[T, None, None]]) -> Callable[P, Generator[T, None, None]]:
@@ -79,6 +82,6 @@ def feature_batches(backbone: Backbone, images: Iterable[Pixels]) -> Iterator[Fl
 
 def _jobs(backbone: Backbone, images: Iterator[Pixels]) -> Iterator[Callable[[], Floats]]:
     tower = None
-    while batch := list(islice(images, JOB_IMAGES)):
+    while batch := list(islice(images, job_images(backbone))):
         tower = tower or sent(backbone)
         yield partial(tower.features, batch)

@@ -1,5 +1,6 @@
 """A worker's side of a job. It runs one at a time, however many threads it has: there is one card."""
 
+import asyncio
 import logging
 import pickle
 import threading
@@ -59,6 +60,11 @@ def _logging_to(handler: logging.Handler) -> Iterator[None]:
         yield
     finally:
         log.removeHandler(handler)
+
+
+async def answer(question: bytes) -> object:
+    """Beside any job, and without holding up the worker's messages."""
+    return await asyncio.to_thread(lambda: pickle.loads(question)())
 
 
 def release() -> None:

@@ -1,5 +1,6 @@
 """The command's side: sending jobs, and waiting for them. Dask repeats a job whose worker is lost."""
 
+import itertools
 import logging
 import pickle
 import pkgutil
@@ -25,7 +26,8 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-ANSWER_SECONDS = 10  # for a scheduler to answer, and to have its first worker
+ANSWER_SECONDS = 10  # for a scheduler
+FIRST_WORKER_SECONDS = 10
 IDLE_SECONDS = 120  # without any worker, once the work has begun
 LOOK_SECONDS = 0.5
 AHEAD = 3  # jobs of a stream that are sent for each worker
@@ -44,13 +46,14 @@ class Workers:
         self._news: SimpleQueue[Sequence[Any] | None] = SimpleQueue()  # a line of a log, or a job's end
         self._said: set[str] = set()
         self._present: set[str] = set()
+        self._numbers = itertools.count()  # of the jobs: left to itself, Dask takes the newest first
         self._looked, self._last_seen = 0.0, time.monotonic()
 
     def __enter__(self) -> Self:
         with ExitStack() as failing:
             failing.push(self)
             while not (self.is_local or self._present):
-                self._look(ANSWER_SECONDS)
+                self._look(FIRST_WORKER_SECONDS)
                 self._listen(0 if self._present else LOOK_SECONDS)
             failing.pop_all()
         return self
@@ -149,7 +152,13 @@ class Workers:
         key = f"carve-{uuid.uuid4().hex}"
         with self._connection() as client, warnings.catch_warnings(action="ignore"):  # that a batch is large
             future: Future[bytes] = client.submit(
-                jobs.run_job, pickle.dumps(job), key, self._topic, label, key=key
+                jobs.run_job,
+                pickle.dumps(job),
+                key,
+                self._topic,
+                label,
+                key=key,
+                priority=-next(self._numbers),
             )
         future.add_done_callback(lambda _: self._news.put(None))
         return future
@@ -186,6 +195,11 @@ class Workers:
                 f"workers, or give each more. {GO_ON}"
             ) from None
         return None
+
+    def ask_each(self, question: Callable[[], T]) -> list[T]:
+        """The answers of the workers that have one."""
+        with self._connection() as client:
+            return list(client.run(jobs.answer, pickle.dumps(question), on_error="ignore").values())
 
     def run(self, job: Callable[[], T]) -> T:
         found: T = self.result(self.submit(job))
