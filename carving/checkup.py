@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 
-from carving.backbones import need_pretrained
+from carving.backbones.libraries import need_pretrained, openvino
 from carving.engines import cards, open_engine
 from carving.engines.caffe.engine import CaffeEngine
 from carving.errors import CarveError
@@ -61,9 +61,9 @@ def _torch() -> str:
 
 
 def _pretrained() -> str:
-    need_pretrained("timm")
-    need_pretrained("transformers")
-    found = ", ".join(f"{name} {version(name)}" for name in ("timm", "transformers"))
+    need_pretrained("timm", "transformers")
+    openvino()
+    found = ", ".join(f"{name} {version(name)}" for name in ("timm", "transformers", "openvino"))
     return f"{found}; features are cached in {cache_folder()}"
 
 

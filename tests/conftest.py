@@ -16,6 +16,8 @@ from carving.training.plan import plan_for, train
 from tests.file_server import FileServer
 from tests.support import ROOT, TINY_NET, TINY_SIZE
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # the tests import onnxruntime themselves
+
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 

@@ -5,7 +5,7 @@ import torch
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from carving.backbones.siglip import embeddings
+from carving.backbones.siglip_nets import embeddings
 from carving.data.images import resize_square
 from carving.data.synthetic import PAINTERS, draw_scene
 from carving.models.names import PROMPTS

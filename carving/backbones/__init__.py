@@ -1,8 +1,7 @@
-"""Frozen nets and descriptors that turn images into features. Each kind is imported only when opened."""
+"""Frozen nets and descriptors that turn images into features."""
 
 import logging
 import re
-from importlib import import_module
 from pathlib import Path
 
 from carving.backbones.base import (
@@ -14,9 +13,10 @@ from carving.backbones.base import (
     NamedBackbone,
 )
 from carving.backbones.caffe_blob import CaffeBackbone, CaffeFeatures
+from carving.backbones.siglip import NAMES as SIGLIP_NAMES
+from carving.backbones.siglip import SiglipBackbone, source_of
+from carving.backbones.timm_model import TimmBackbone
 from carving.engines.base import Engine
-from carving.engines.cards import install_advice
-from carving.engines.installs import PRETRAINED
 from carving.errors import CarveError
 from carving.folders import read_manifest
 from carving.formats.deploy import need_mean
@@ -28,19 +28,16 @@ SHORT_NAMES = {
     "dinov2-small": "vit_small_patch14_dinov2.lvd142m",
     "dinov2-base": "vit_base_patch14_dinov2.lvd142m",
 }
-BEST = "siglip2-base+dinov2-small"  # what --net best stands for
-SIGLIP_NAMES = {"siglip2-base": "google/siglip2-base-patch16-224"}
-SIGLIP_PREFIX = "siglip:"  # before any other SigLIP's name on the Hugging Face Hub, or its folder
+PRESETS = {"best": "siglip2-base+dinov2-small", "fast": "siglip2-base-int8"}
 DESCRIPTORS = {"low-level": False, "low-level-normalised": True}  # name -> whether it is normalised
 
 
 def resolved(name: str) -> str:
-    return BEST if name == "best" else name
+    return PRESETS.get(name, name)
 
 
 def knows_names(name: str) -> bool:
-    first = resolved(name).partition("+")[0]
-    return first in SIGLIP_NAMES or first.startswith(SIGLIP_PREFIX)
+    return source_of(resolved(name).partition("+")[0]) is not None
 
 
 def is_backbone(name: str) -> bool:
@@ -59,33 +56,27 @@ def open_backbone(name: str, precision: str = "auto") -> Backbone:
     if not is_backbone(name):
         raise CarveError(
             f"{name!r} is not a backbone. Choose "
-            f"{', '.join([*SHORT_NAMES, *SIGLIP_NAMES, 'best', *DESCRIPTORS])}, or a timm model such as "
+            f"{', '.join([*SHORT_NAMES, *SIGLIP_NAMES, *PRESETS, *DESCRIPTORS])}, or a timm model such as "
             "timm/resnet50.a1_in1k."
         )
     if knows_names(name):
-        return open_named(name)
+        return open_named(name, precision)
     if name in DESCRIPTORS:
         from carving.backbones.descriptors import DescriptorBackbone
 
         return DescriptorBackbone(normalised=DESCRIPTORS[name])
-    need_pretrained("timm")
-    from carving.backbones.timm_model import TimmBackbone
-
-    return TimmBackbone.pretrained(name, SHORT_NAMES.get(name, name.removeprefix("timm/")))
+    return TimmBackbone.pretrained(name, SHORT_NAMES.get(name, name.removeprefix("timm/")), precision)
 
 
-def open_named(name: str) -> NamedBackbone:
-    need_pretrained("transformers")
-    from carving.backbones.siglip import SiglipBackbone
-
+def open_named(name: str, precision: str = "auto") -> NamedBackbone:
     first, *others = resolved(name).split("+")
-    named = SiglipBackbone.pretrained(first, SIGLIP_NAMES.get(first, first.removeprefix(SIGLIP_PREFIX)))
-    return JoinedBackbone(named, list(map(open_backbone, others))) if others else named
+    named = SiglipBackbone.pretrained(first, precision)
+    return JoinedBackbone(named, [open_backbone(other, precision) for other in others]) if others else named
 
 
 def open_features(source: str | CaffeFeatures, engine: Engine) -> Backbone:
     if isinstance(source, str):
-        return open_backbone(source)
+        return open_backbone(source, engine.asked_precision)
     need_mean(source.mean, Path(source.deploy))
     backbone = CaffeBackbone(
         engine, Path(source.deploy), Path(source.weights), source.mean, source.scale, source.blob, source.rgb
@@ -97,36 +88,14 @@ def open_features(source: str | CaffeFeatures, engine: Engine) -> Backbone:
 def load_backbone(folder: Path, engine: Engine) -> Backbone:
     """What `Backbone.save` wrote. It needs no network. The engine is for a Caffe net."""
     record = read_manifest(folder / MANIFEST, BackboneRecord, FORMAT_VERSION)
-    if knows_names(record.name):
-        return load_named(folder, engine)
+    first, *others = record.name.split("+")
+    if knows_names(first) and others:
+        named, *parts = (load_backbone(folder / str(number), engine) for number in range(1 + len(others)))
+        assert isinstance(named, NamedBackbone)
+        return JoinedBackbone(named, parts)
     if record.name == CaffeBackbone.name:
         return CaffeBackbone.load(folder, engine)
     if record.name in DESCRIPTORS:
         return open_backbone(record.name)
-    need_pretrained("timm")
-    from carving.backbones.timm_model import TimmBackbone
-
-    return TimmBackbone.load(folder, record.name)
-
-
-def load_named(folder: Path, engine: Engine) -> NamedBackbone:
-    need_pretrained("transformers")
-    from carving.backbones.siglip import SiglipBackbone
-
-    first, *others = read_manifest(folder / MANIFEST, BackboneRecord, FORMAT_VERSION).name.split("+")
-    if not others:
-        return SiglipBackbone.load(folder, first)
-    parts = [load_backbone(folder / str(number), engine) for number in range(1, 1 + len(others))]
-    return JoinedBackbone(SiglipBackbone.load(folder / "0", first), parts)
-
-
-def need_pretrained(library: str) -> None:
-    """Says what to install, before an import of the library fails."""
-    try:
-        import_module("torchvision")
-        import_module(library)
-    except (ImportError, RuntimeError) as error:  # the second: a torchvision made for another PyTorch
-        raise CarveError(
-            f"Pretrained models need {library}, PyTorch and its own build of torchvision ({error}). "
-            + install_advice(*PRETRAINED)
-        ) from None
+    precision = record.precision if engine.asked_precision == "auto" else engine.asked_precision
+    return (SiglipBackbone if knows_names(first) else TimmBackbone)(record.name, folder, precision)

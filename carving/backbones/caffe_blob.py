@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from carving.arrays import Floats, Pixels
-from carving.backbones.base import FORMAT_VERSION, Backbone
+from carving.backbones.base import RECIPE_VERSION, Backbone
 from carving.data.images import resize_square
 from carving.engines.base import Engine, EngineError, Model, centre_crop
 from carving.errors import CarveError
@@ -85,7 +85,7 @@ class CaffeBackbone(Backbone):
 
     @classmethod
     def load(cls, folder: Path, engine: Engine) -> Self:
-        recipe = read_manifest(folder / RECIPE, Recipe, FORMAT_VERSION)
+        recipe = read_manifest(folder / RECIPE, Recipe, RECIPE_VERSION)
         return cls(
             engine,
             folder / DEPLOY,
@@ -102,7 +102,7 @@ class CaffeBackbone(Backbone):
         write_prototxt(folder / DEPLOY, self.model.net)
         write_mean(folder / MEAN, self.model.mean)
         write_text(
-            folder / RECIPE, to_json(Recipe(FORMAT_VERSION, self.blob, self.model.scale, self.model.rgb))
+            folder / RECIPE, to_json(Recipe(RECIPE_VERSION, self.blob, self.model.scale, self.model.rgb))
         )
         super().save(folder)
 

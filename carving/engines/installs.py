@@ -9,7 +9,7 @@ from pathlib import Path
 TORCH_VERSION, TORCHVISION_VERSION = "2.13.0", "0.28.0"
 INDEX = "https://download.pytorch.org/whl"
 PYPI_BUILD = "cu130"  # what PyPI has, under the plain version numbers. It also runs on a CPU.
-PRETRAINED = ["timm>=1.0.20", "transformers>=5.17", "sentencepiece>=0.2"]
+PRETRAINED = ["openvino>=2026.0", "timm>=1.0.20", "transformers>=5.17", "sentencepiece>=0.2"]
 CHECKOUT = Path(__file__).resolve().parents[2]
 # Not every nvidia-*: some, such as nvidia-ml-py, are no part of PyTorch.
 OF_A_BUILD = re.compile(

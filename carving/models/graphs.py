@@ -45,14 +45,13 @@ class TaggerGraph(torch.nn.Module):
         if isinstance(backbone, JoinedBackbone):
             parts = list(map(self._backbone, backbone.parts))
             return lambda bgr: torch.cat([part(bgr) for part in parts], dim=1)
-        if not (traced := backbone.traceable()):
+        if (net := backbone.traceable()) is None:
             raise CarveError(
-                f"{backbone.name} is no neural net, so ONNX cannot hold it. Train with --net best or "
+                f"{backbone.name} is no neural net, so ONNX cannot hold it. Train with --net best, fast or "
                 "dinov2-small."
             )
-        net, features = traced
         self.nets.append(net)
-        return lambda bgr: features(resized(bgr, backbone.size, backbone.size)[:, [2, 1, 0]])
+        return lambda bgr: net(resized(bgr, backbone.size, backbone.size)[:, [2, 1, 0]])
 
 
 def resized(x: Tensor, height: int, width: int) -> Tensor:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from carving.backbones import need_pretrained
 from carving.backbones.hub import pretrained_timm
+from carving.backbones.libraries import need_pretrained
 from carving.data.prep import MAX_SIZE
 from carving.errors import CarveError
 from carving.formats.caffe_pb2 import LayerParameter, NetParameter, TransformationParameter

@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from carving.backbones import is_backbone, load_backbone, open_backbone
+from carving.backbones import is_backbone, load_backbone, open_backbone, runtime
 from carving.backbones.caffe_blob import CaffeBackbone, _feature_blob
+from carving.backbones.runtime import Converted
 from carving.data.images import load_centre_square, load_image, resize_square
+from carving.engines import ScoringEngine
 from carving.errors import CarveError
 from carving.formats.prototxt import read_net
 from tests.support import ROOT, assert_close, pycaffe
@@ -27,7 +29,7 @@ def features(backbone, images):
 
 @pytest.fixture(scope="module")
 def dinov2():
-    return open_backbone("dinov2-small")
+    return open_backbone("dinov2-small", "float32")
 
 
 def test_names(tmp_path, monkeypatch):
@@ -44,7 +46,7 @@ def test_names(tmp_path, monkeypatch):
 def test_naming_a_backbone_imports_no_torch_and_a_missing_timm_is_explained():
     script = (
         "import sys; from carving.backbones import *; assert is_backbone('dinov2-small');"
-        "assert 'torch' not in sys.modules; sys.modules['timm'] = None; open_backbone('dinov2-small')"
+        "assert 'torch' not in sys.modules; sys.modules['timm'] = None; open_backbone('dinov2-base')"
     )
     done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
     assert "CarveError: Pretrained models need timm" in done.stderr
@@ -53,17 +55,18 @@ def test_naming_a_backbone_imports_no_torch_and_a_missing_timm_is_explained():
 def test_an_unreachable_hub_is_explained(monkeypatch, tmp_path):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setenv("CARVING_CACHE", str(tmp_path / "cache"))
     with pytest.raises(CarveError, match="cannot be fetched from the Hugging Face Hub"):
         open_backbone("timm/resnet18")
 
 
 @pytest.mark.parametrize("name", ["vit_small_patch14_dinov2.lvd142m", "resnet18.a1_in1k"])
-def test_features_are_timms(name, dinov2, monkeypatch):
+def test_features_are_timms(name, dinov2):
     import timm
     import torch
 
     is_vit = name.startswith("vit")
-    backbone = dinov2 if is_vit else open_backbone(f"timm/{name}")
+    backbone = dinov2 if is_vit else open_backbone(f"timm/{name}", "float32")
     net = timm.create_model(name, pretrained=True, num_classes=0, **({"img_size": 224} if is_vit else {}))
     config = timm.data.resolve_data_config({"input_size": (3, 224, 224), "crop_pct": 1.0}, model=net)
     transform = timm.data.create_transform(**config)
@@ -74,22 +77,24 @@ def test_features_are_timms(name, dinov2, monkeypatch):
         if is_vit:
             expected = torch.cat([expected, net.forward_features(batch)[:, 1:].mean(1)], 1)
     assert backbone.blocks == ([384, 384] if is_vit else [512])
-    assert torch.cosine_similarity(torch.from_numpy(features(backbone, images)), expected).min() > 0.998
-    monkeypatch.setattr(backbone, "bfloat16", False)
     assert_close(features(backbone, images), expected.numpy())
+    assert isinstance(backbone._runner, Converted)
+    if runtime.has_bfloat16():
+        rounded = torch.from_numpy(features(open_backbone(backbone.name), images))
+        assert torch.cosine_similarity(rounded, expected).min() > 0.99
 
 
 def test_a_saved_timm_model_loads_alone(dinov2, tmp_path, monkeypatch):
     dinov2.save(tmp_path)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "empty"))
-    loaded, images = load_backbone(tmp_path, None), blotches(2, 50)
+    loaded, images = load_backbone(tmp_path, ScoringEngine()), blotches(2, 50)
     assert (loaded.name, loaded.identity) == (dinov2.name, dinov2.identity)
     np.testing.assert_array_equal(features(loaded, images), features(dinov2, images))
     weights = tmp_path / "weights.safetensors"
     weights.write_bytes(weights.read_bytes()[:1000])
     with pytest.raises(CarveError, match="is damaged"):
-        load_backbone(tmp_path, None)
+        load_backbone(tmp_path, ScoringEngine()).traceable()
 
 
 def test_caffe_features_are_pycaffes_last_hidden_layer(engine, tmp_path):

@@ -12,7 +12,8 @@ import torch
 import transformers
 from tokenizers import Tokenizer, models
 
-from carving.backbones import SHORT_NAMES, SIGLIP_NAMES, hub, load_backbone, open_backbone, pretrained
+from carving.backbones import SHORT_NAMES, SIGLIP_NAMES, hardware, hub, load_backbone, open_backbone
+from carving.engines import ScoringEngine
 from carving.engines.cards import Card
 from carving.errors import CarveError
 from carving.models import export
@@ -47,7 +48,9 @@ def test_every_preset_is_pinned():
     assert set(hub.REVISIONS) == {*timms, *SIGLIP_NAMES.values()}
 
 
-def test_timm_asks_for_the_pinned_commit(monkeypatch):
+def test_timm_asks_for_the_pinned_commit(monkeypatch, tmp_path):
+    monkeypatch.setenv("CARVING_CACHE", str(tmp_path))
+
     def download(repo_id, revision, **_):
         raise ConnectionError(f"{repo_id} at {revision}")
 
@@ -70,7 +73,7 @@ def test_a_run_keeps_its_text_tower_when_the_hub_moves_on(source, tmp_path, monk
     open_backbone("siglip:some/siglip").save(tmp_path / "saved")
     (repository / "refs/main").write_text(second)
     expected = open_backbone(f"siglip:{source}").embed(["dog"])
-    np.testing.assert_array_equal(load_backbone(tmp_path / "saved", None).embed(["dog"]), expected)
+    np.testing.assert_array_equal(load_backbone(tmp_path / "saved", ScoringEngine()).embed(["dog"]), expected)
     assert np.array_equal(open_backbone("siglip:some/siglip").embed(["dog"]), expected) == is_preset
 
 
@@ -81,7 +84,7 @@ def test_a_changed_folder_is_another_text_tower(source, tmp_path):
     change_text_tower(source)
     assert not np.allclose(open_backbone(f"siglip:{source}").embed(["dog"]), before)
     with pytest.raises(CarveError, match="text model that this run was trained with"):
-        load_backbone(tmp_path / "saved", None).embed(["cat"])
+        load_backbone(tmp_path / "saved", ScoringEngine()).embed(["cat"])
 
 
 @pytest.mark.parametrize(
@@ -114,9 +117,9 @@ def test_no_room_for_the_image_tower_is_an_error_of_the_system(source, tmp_path)
 
 
 def test_features_beside_an_idle_card_name_the_remedy(monkeypatch, caplog):
-    monkeypatch.setattr(pretrained.devices, "why_no_gpu", lambda: "no kernel image")
-    monkeypatch.setattr(pretrained, "find_card", lambda: Card("TITAN V", 7.0, 580, "GPU-a"))
-    assert pretrained.configured_device().type == "cpu"
+    monkeypatch.setattr("carving.engines.torch.devices.why_no_gpu", lambda: "no kernel image")
+    monkeypatch.setattr(hardware, "find_card", lambda: Card("TITAN V", 7.0, 580, "GPU-a"))
+    assert not hardware.local.__wrapped__().on_gpu
     assert "cu126" in caplog.text
 
 
@@ -124,6 +127,8 @@ def test_a_model_too_large_for_onnx_is_refused_before_any_work():
     net = torch.nn.Linear(2**15, 2**14, device="meta")
     tagger = object.__new__(UntrainedTagger)  # it can score nothing
     tagger.image_size, tagger.decider, tagger.traced = (8, 8), object(), lambda _: None
-    tagger.backbone = SimpleNamespace(traceable=lambda: (net, None))
+    tagger.backbone = SimpleNamespace(
+        traceable=lambda: net, precision="float32", on=lambda _: tagger.backbone
+    )
     with pytest.raises(CarveError, match=r"2\.0 GB, and one ONNX file"):
         export.export_onnx(tagger, None)

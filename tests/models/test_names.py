@@ -46,7 +46,7 @@ def test_embeddings_are_the_librarys_own(tiny_best, monkeypatch):
 
 
 def test_best_resolves_trains_and_predicts_alone(landscapes, tiny_best, carve, tmp_path, monkeypatch):
-    monkeypatch.setattr(backbones, "BEST", f"{tiny_best}+low-level")
+    monkeypatch.setitem(backbones.PRESETS, "best", f"{tiny_best}+low-level")
     carve("train", landscapes.data, "--out", tmp_path / "run", "--net", "best")
     settings = Run.open(tmp_path / "run").record.settings
     assert (settings.net, settings.backbone, settings.method) == (
@@ -61,7 +61,7 @@ def test_best_resolves_trains_and_predicts_alone(landscapes, tiny_best, carve, t
     assert scores.map > 0.85
 
     monkeypatch.setenv("CARVING_CACHE", str(tmp_path / "empty"))
-    monkeypatch.delattr("carving.backbones.siglip._fetched")
+    monkeypatch.delattr("carving.backbones.siglip_nets._fetched")
     found = api.predict((tmp_path / "run").rename(tmp_path / "moved"), data.sources("test"))
     assert average_precision_score(data.split("test").labels.yes, found.scores) == pytest.approx(
         scores.map, abs=2e-3

@@ -1,10 +1,12 @@
 """A tagger outside the toolkit: loaded once in a program, and as an ONNX file."""
 
 import json
+import shutil
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch
@@ -40,7 +42,7 @@ def test_files_images_and_arrays_score_alike_from_many_threads(carved, photos, e
         mixed = model.predict([str(photos[0]), "gone.jpg", arrays[1]])
         assert (mixed.images, len(mixed.unreadable)) == ([photos[0], 2], 1)
         assert model.predict([]).scores.shape == (0, 8)
-        for wrong in (arrays[0] / 255, arrays[0].transpose(2, 0, 1), b"bytes"):
+        for wrong in (arrays[0] / 255, arrays[0].transpose(2, 0, 1), 7):
             with pytest.raises(api.CarveError, match="uint8"):
                 model.predict([wrong])
     with pytest.raises(api.CarveError, match="closed"):
@@ -50,7 +52,7 @@ def test_files_images_and_arrays_score_alike_from_many_threads(carved, photos, e
 def test_predict_takes_known_pictures_from_the_cache(landscapes, monkeypatch):
     folder = landscapes.tables["test"].with_suffix("")
     first = api.predict(landscapes.run, folder)
-    monkeypatch.setattr("carving.backbones.siglip.embeddings", None)
+    monkeypatch.setattr("carving.backbones.tower.Tower.feature_batches", None)
     np.testing.assert_array_equal(api.predict(landscapes.run, folder).scores, first.scores)
     assert len(api.predict(landscapes.run, landscapes.tables["train"].with_suffix("")).images) == 200
 
@@ -118,8 +120,26 @@ def test_alexnet_in_onnx(scenes, photos, carve, tmp_path):
 def test_the_best_tagger_in_onnx(landscapes, tiny_best, photos, carve, tmp_path):
     (tmp_path / "groups.txt").write_text("sky?: night; sun; clouds")
     data = api.prep(landscapes.tables["train"], tmp_path / "data", size=168, groups=tmp_path / "groups.txt")
-    run = api.train(data, tmp_path / "run", net=tiny_best)
-    exported_matches(run, photos, carve, tmp_path / "a.onnx", 0.05)
+    run = api.train(data, tmp_path / "run", net=tiny_best, precision="float32")
+    exported_matches(run, photos, carve, tmp_path / "a.onnx", 5e-3)
+
+
+def test_the_fast_tagger_in_onnx_stays_in_whole_numbers(landscapes, tiny_best, photos, carve, tmp_path):
+    run = api.train(landscapes.data, tmp_path / "run", net=tiny_best.replace(":", "-int8:", 1))
+    exported_matches(run, photos, carve, tmp_path / "a.onnx", 0.1)
+    graph = onnx.load(tmp_path / "a.onnx").graph
+    products = [node for node in graph.node if node.op_type == "MatMulInteger"]
+    whole = {one.name for one in graph.initializer if one.data_type == onnx.TensorProto.INT8}
+    assert len(products) == 8
+    assert {node.input[1] for node in products} <= whole
+
+
+def test_an_export_that_answers_otherwise_is_not_kept(carve, tmp_path, monkeypatch):
+    """Without its data folder, so on the sample photos."""
+    run = shutil.copytree(ROOT / "tests/fixtures/v1/run", tmp_path / "run")
+    monkeypatch.setattr("carving.models.graphs.resized", lambda *given: resized(*given).flip(1))
+    assert "On 4 photos" in carve("export", run, "--onnx", tmp_path / "a.onnx", status=1).err
+    assert not (tmp_path / "a.onnx").exists()
 
 
 def test_a_timm_backbone_in_onnx(landscapes, photos, carve, tmp_path, monkeypatch):
@@ -130,8 +150,13 @@ def test_a_timm_backbone_in_onnx(landscapes, photos, carve, tmp_path, monkeypatc
     monkeypatch.setattr(
         timm, "create_model", lambda name, **options: create(name, **options | {"pretrained": False})
     )
-    monkeypatch.setattr("carving.engines.torch.devices.has_bfloat16", lambda _: False)
-    run = api.train(landscapes.data, tmp_path / "run", net="timm/test_vit.r160_in1k", method="sigmoid")
+    run = api.train(
+        landscapes.data,
+        tmp_path / "run",
+        net="timm/test_vit.r160_in1k",
+        method="sigmoid",
+        precision="float32",
+    )
     exported_matches(run, photos, carve, tmp_path / "a.onnx", 5e-3)
 
 
