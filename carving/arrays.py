@@ -16,6 +16,15 @@ Indices = NDArray[np.intp]
 Planes = Sequence[Floats]
 
 
+def row_blocks(rows: int, size: int) -> list[slice]:
+    return [slice(start, start + size) for start in range(0, rows, size)]
+
+
+def slopes_of(errors: Floats, planes: Planes) -> Floats:
+    """(attributes, kinds): the gradient by `plus_weighted`'s weights, from that by its result."""
+    return np.array([np.einsum("rm,rm->m", errors, plane) for plane in planes]).T
+
+
 def plus_weighted(start: Floats, planes: Planes, weights: Floats) -> Floats:
     """`weights` is (attributes, kinds). Export traces this on tensors."""
     for kind, plane in enumerate(planes):

@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -52,17 +52,24 @@ def steps(engine: str) -> Iterator[tuple[str, list[str]]]:
     yield "report", ["report", "carved", "--engine", engine]
 
 
-def measure(words: list[str], folder: Path) -> tuple[float, float]:
-    """CPU seconds, and peak memory in GB."""
+def print_costs(
+    title: str, steps: Iterable[tuple[str, list[str]]], folder: Path, carve: Sequence[str] = ("-m", "carving")
+) -> None:
+    """Runs each step in `folder`, and leaves what it prints in NAME.out there."""
+    table = [(title, "wall s", "CPU s", "peak GB")]
     environment = os.environ | {"CARVING_CACHE": str(folder / "cache")}
-    with (folder / "log").open("w") as log:
-        process = subprocess.Popen(
-            [sys.executable, "-m", "carving", *words], cwd=folder, env=environment, stdout=log, stderr=log
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise CarveError(f"carve {words[0]} failed:\n{(folder / 'log').read_text()}")
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e9
+    for name, words in steps:
+        started, command = time.perf_counter(), [sys.executable, *carve, *words]
+        with (folder / f"{name}.out").open("w") as out, (folder / "log").open("w") as log:
+            process = subprocess.Popen(command, cwd=folder, env=environment, stdout=out, stderr=log)
+            _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            print_table(table)
+            raise CarveError(f"carve {words[0]} failed:\n{(folder / 'log').read_text()}")
+        wall, cpu = time.perf_counter() - started, usage.ru_utime + usage.ru_stime
+        table.append((name, f"{wall:.1f}", f"{cpu:.1f}", f"{usage.ru_maxrss * 1024 / 1e9:.2f}"))
+    print_table(table)
+    print(flush=True)
 
 
 def write_net(folder: Path) -> None:
@@ -82,16 +89,10 @@ def main() -> None:
     )
     arguments = parser.parse_args()
     for rows in arguments.rows:
-        table = [(f"{rows:,} training images", "wall s", "CPU s", "peak GB")]
         with tempfile.TemporaryDirectory(dir=arguments.scratch) as scratch:
             write_images(Path(scratch), rows)
             write_net(Path(scratch, "net"))
-            for name, words in steps(arguments.engine):
-                started = time.perf_counter()
-                cpu, peak = measure(words, Path(scratch))
-                table.append((name, f"{time.perf_counter() - started:.1f}", f"{cpu:.1f}", f"{peak:.2f}"))
-        print_table(table)
-        print(flush=True)
+            print_costs(f"{rows:,} training images", steps(arguments.engine), Path(scratch))
 
 
 if __name__ == "__main__":

@@ -15,12 +15,13 @@ similar ones, by as much as the answers about them bear out.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import minimize
 
-from carving.arrays import Floats, Indices, Mask, Planes, plus_weighted
+from carving.arrays import Floats, Indices, Mask, Planes, plus_weighted, row_blocks, slopes_of
 from carving.groups import Groups, chances_of
 from carving.labels import Labels
 from carving.methods.draws import Draws
@@ -30,6 +31,7 @@ from carving.methods.witnesses import NameOpinions, borrowed, nearby_answers, ow
 OWN_DECAY, SHARED_DECAY = 30.0, 0.1  # on a[m] and on a
 NAMELESS_DECAY = 0.004  # more decay on a, per row, without names: q alone is overconfident
 FITTED_CELLS = 400_000  # rows x attributes; the weights are few, and training rows are shuffled
+BLOCK_CELLS = 2**15  # at a time, so that the likelihood's temporaries stay in the cache
 ITERATIONS = 80
 SCARCE_BELOW, SCARCITY_LOGIT = 0.8, 6.0  # of the usual share of labelled photos; and the fall if it is 0
 
@@ -72,6 +74,19 @@ class Predicted:
         return cls(labelled, labelled.left_out(stored.yes), everything or labelled, scarcity)
 
 
+@dataclass(frozen=True)
+class _Block:
+    """Some rows."""
+
+    witnesses: Planes
+    offsets: Floats  # (rows, 1)
+    draws: Draws
+    prior: Floats  # (rows,)
+
+    def logits(self, weights: Floats, bias: Floats) -> Floats:
+        return plus_weighted(bias + self.offsets, self.witnesses, weights)
+
+
 def chances(
     predicted: Predicted,
     given: Labels,
@@ -95,8 +110,11 @@ def chances(
     if predicted.scarcity.any():
         witnesses.append(offsets / 4)
 
-    def draws_of(rows: Indices | slice) -> Draws:
-        return Draws(given[rows], draws[rows], ~unoffered, groups)
+    prior, size = np.float32(recipe.level_prior) * (draws > 0), BLOCK_CELLS // drawn.shape[1] + 1
+
+    def block_of(rows: Indices | slice) -> _Block:
+        likelihood = Draws(given[rows], draws[rows], ~unoffered, groups)
+        return _Block([plane[rows] for plane in witnesses], offsets[rows], likelihood, prior[rows])
 
     # Answered rows come first, since they are few and say the most. Rows without any label say nothing.
     fitted, order = (
@@ -105,13 +123,12 @@ def chances(
     )
     rows = np.sort(order[given[order].known.any(axis=1)][:fitted])
     decay = SHARED_DECAY + (0 if names else NAMELESS_DECAY * len(rows))
-    prior = recipe.level_prior * (draws[rows] > 0)
-    seen = [plane[rows] for plane in witnesses]
-    weights, bias = _fit(seen, offsets[rows], draws_of(rows), groups, prior, decay, recipe)
+    blocks = [block_of(rows[part]) for part in row_blocks(len(rows), size)]
+    weights, bias = _fit(blocks, drawn.shape[1], len(witnesses), groups, decay, recipe)
     before, after = np.empty((2, *drawn.shape), np.float32)
-    for block in (slice(start, start + fitted) for start in range(0, len(given), fitted)):
-        logits = plus_weighted(bias + offsets[block], [plane[block] for plane in witnesses], weights)
-        before[block], after[block] = chances_of(logits, groups.members), draws_of(block)(logits)[2]
+    for part in row_blocks(len(given), size):
+        logits = (block := block_of(part)).logits(weights, bias)
+        before[part], after[part] = chances_of(logits, groups.members), block.draws(logits)[2]
     if names:
         np.minimum(after, names.chances, out=after, where=by_name & ~given.known.any(axis=0))
     settled = groups.settled(given)
@@ -130,18 +147,10 @@ def _witnesses(
 
 
 def _fit(
-    witnesses: Planes,
-    offsets: Floats,
-    draws: Draws,
-    groups: Groups,
-    prior: Floats,
-    decay: float,
-    recipe: Recipe,
+    blocks: Sequence[_Block], attributes: int, kinds: int, groups: Groups, decay: float, recipe: Recipe
 ) -> tuple[Floats, Floats]:
     """a + a[m], and b[m]."""
-    by_attribute = np.stack([plane.T for plane in np.broadcast_arrays(*witnesses)], axis=2, dtype=np.float32)
-    by_attribute = np.ascontiguousarray(by_attribute)
-    attributes, rows, kinds = by_attribute.shape
+    rows = max(sum(len(block.prior) for block in blocks), 1)
     shared_step, bias_step = attributes**-0.5, 3.0  # so that one step of the search moves all alike
 
     def unpacked(point: Floats) -> tuple[Floats, Floats, Floats]:
@@ -150,21 +159,24 @@ def _fit(
 
     def cost_and_gradient(point: Floats) -> tuple[float, Floats]:
         shared, own, bias = unpacked(point)
-        logits = (by_attribute @ (shared + own)[:, :, None])[:, :, 0].T + bias + offsets
-        cost, errors, _ = draws(logits)
-        if prior.any():
-            doubt, slopes = _doubt_of_the_likeliest(logits, groups, draws.in_draw)
-            cost, errors = cost + float(prior @ doubt), errors + prior[:, None].astype(np.float32) * slopes
-        by_weight, spread = (errors.T[:, None] @ by_attribute)[:, 0], groups.centred(bias)
-        cost += (
-            OWN_DECAY * np.square(own).sum() + decay * shared @ shared + recipe.bias_decay * spread @ spread
-        ) / 2
+        weights, spread = np.asfortranarray(shared + own), groups.centred(bias)
+        cost = float(OWN_DECAY * np.square(own).sum() + decay * shared @ shared) / 2
+        cost += float(recipe.bias_decay * spread @ spread) / 2
+        by_weight, by_bias = np.zeros(own.shape), np.zeros(attributes)
+        for block in blocks:
+            found, errors, _ = block.draws(logits := block.logits(weights, bias))
+            if block.prior.any():
+                doubt, slopes = _doubt_of_the_likeliest(logits, groups, block.draws.in_draw)
+                found, errors = found + float(block.prior @ doubt), errors + block.prior[:, None] * slopes
+            cost += found
+            by_weight += slopes_of(errors, block.witnesses)
+            by_bias += errors.sum(axis=0)
         gradient = [
             shared_step * (by_weight.sum(axis=0) + decay * shared),
             (by_weight + OWN_DECAY * own).ravel(),
-            bias_step * (errors.sum(axis=0) + recipe.bias_decay * spread),
+            bias_step * (by_bias + recipe.bias_decay * spread),
         ]
-        return float(cost) / rows, np.concatenate(gradient, dtype=np.float64) / rows
+        return cost / rows, np.concatenate(gradient, dtype=np.float64) / rows
 
     start = np.zeros(kinds * (1 + attributes) + attributes)
     found = minimize(

@@ -13,7 +13,6 @@ level of the chances is nearly free, and may sink to 0.
 """
 
 import numpy as np
-from scipy.special import logsumexp
 
 from carving.arrays import Floats, Indices, Mask
 from carving.groups import Groups
@@ -37,6 +36,9 @@ class Draws:
         # A required group has a value only in an image that is known to have some attribute.
         needed = groups.required & given.yes.any(axis=1, keepdims=True) & (self._totals(self._allowed) > 0)
         self._none_allowed = (self._totals(given.yes.astype(np.float32)) == 0) & ~needed
+        d = draws.clip(1)
+        self._constants = np.outer(np.log1p(-NODES), d - 1) - np.outer(np.log(NODES), d)  # (nodes, rows)
+        self._constants += np.log(np.outer(WEIGHTS, d))
 
     def __call__(self, logits: Floats) -> tuple[float, Floats, Floats]:
         """Minus the log-likelihood, its gradient, and each label's chance given its row's labels."""
@@ -45,14 +47,15 @@ class Draws:
         p, if_allowed = odds / everything, odds * self._allowed / allowed
         cost = np.log(everything / allowed)[:, self._first].sum(dtype=np.float64)
 
-        was_drawn, d = self._draws > 0, self._draws.clip(1)
+        was_drawn = self._draws > 0
         counts = self.in_draw & was_drawn[:, None]
-        factors = 1 - self._totals(if_allowed * counts) * (1 - NODES)[:, None, None]  # (nodes, rows, columns)
-        terms = np.log(factors[:, :, self._first]).sum(axis=2) + np.log(WEIGHTS)[:, None] + np.log(d)
-        terms += np.outer(np.log1p(-NODES), d - 1) - np.outer(np.log(NODES), d)
-        log_draw = logsumexp(terms, axis=0)
-        shares = np.exp(terms - log_draw).astype(logits.dtype)[:, :, None] / factors
-        after = if_allowed * np.where(counts, np.tensordot(NODES, shares, 1), shares.sum(axis=0))
+        factors = self._totals(if_allowed * counts) * (NODES - 1)[:, None, None]  # (nodes, rows, columns)
+        factors += 1
+        terms = np.log(factors[:, :, self._first]).sum(axis=2) + self._constants
+        log_draw = np.logaddexp.reduce(terms, axis=0)
+        shares = np.exp(terms - log_draw).astype(logits.dtype).T[:, None]  # (rows, 1, nodes)
+        sums = np.hstack([shares * NODES, shares]) @ np.reciprocal(factors, out=factors).transpose(1, 0, 2)
+        after = if_allowed * np.where(counts, sums[:, 0], sums[:, 1])
         cost -= log_draw[was_drawn].sum()
 
         undrawn = odds * ~self.in_draw

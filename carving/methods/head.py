@@ -7,14 +7,14 @@ mean nothing, a goes to 0 too, and an ordinary linear head is left. Without name
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import log_softmax
 
-from carving.arrays import Floats, Indices, Mask, Planes, plus_weighted
+from carving.arrays import Floats, Indices, Mask, Planes, plus_weighted, row_blocks, slopes_of
 from carving.groups import NO_GROUPS, Groups
 from carving.methods import SOFTMAX, Loss
 from carving.methods.lbfgs import minimise
@@ -61,7 +61,8 @@ def fit_head(
     A rare attribute bends the cost far less than a common one, and a few axes of the features bend it far
     more than the rest. The search is told both, which halves its passes. It cannot be for a loss in PyTorch.
     """
-    blocks, first = list(_blocks(parts, attributes)), parts[0][0]
+    size, first = max(BLOCK_CELLS // attributes, 1024), parts[0][0]  # fewer rows would slow the products
+    blocks = [(part[one], targets[one]) for part, targets in parts for one in row_blocks(len(targets), size)]
     rows, features, kinds = sum(len(part.x) for part, _ in parts), first.x.shape[1], len(first.opinions)
     sizes = features * attributes, kinds, attributes * kinds, attributes  # W, a, a[m], b
     curvature = np.repeat(np.array([1 / 64, attributes, 1, 1 / 9], np.float32), sizes)
@@ -84,10 +85,10 @@ def fit_head(
             found, errors, bend = _cost_and_errors(loss, head.logits(block), targets, progress, groups)
             cost += found
             by_feature += block.x.T @ errors
-            for kind, plane in enumerate([*block.opinions, np.ones((len(errors), 1), np.float32)]):
-                slopes[:, kind] += np.einsum("rm,rm->m", errors, plane)
-                if bend is not None:
-                    bends[:, kind] += np.einsum("rm,rm->m", bend, np.square(plane))
+            planes = [*block.opinions, np.ones((len(errors), 1), np.float32)]
+            slopes += slopes_of(errors, planes)
+            if bend is not None:
+                bends += slopes_of(bend, list(map(np.square, planes)))
         if not loss.function:  # the search reads it at each step
             for_features = np.tile(variance * bends[:, -1] + decay, features)
             others = bends[:, :-1].sum(axis=0) + 1, bends[:, :-1] + OWN_DECAY, bends[:, -1] + BIAS_DECAY
@@ -108,13 +109,6 @@ def fit_head(
             for _ in range(PASSES // steps):
                 trial = search.send(cost_and_gradient(trial, (step + 1) / steps))
     return unpacked(point)[0], cost_and_gradient(point, 1)[0]
-
-
-def _blocks(parts: Sequence[Taught], attributes: int) -> Iterator[Taught]:
-    step = max(BLOCK_CELLS // attributes, 1024)  # fewer rows would slow the matrix products
-    for rows, targets in parts:
-        for start in range(0, len(targets), step):
-            yield rows[start : start + step], targets[start : start + step]
 
 
 def _evening(x: Floats, count: int) -> tuple[Callable[[Floats], Floats], float]:

@@ -10,15 +10,17 @@ weighted sum of k(., landmark). Up to LANDMARKS rows that is exact, and beyond i
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 import scipy.linalg
 
-from carving.arrays import Floats, Mask
+from carving.arrays import Floats, Mask, row_blocks
 from carving.labels import Labels
 
 LANDMARKS = 2048
-KEPT_VALUES = 2**28  # of embedded rows: 1 GB. The others are embedded again at each use.
+# Blocks of embedded rows, of up to 16 MB each, that are kept during a prediction, and from one to the next.
+KEPT_DURING, KEPT_BETWEEN = 64, 8
 RIDGES = (0.25, 0.5, 1, 2, 4, 8)
 SECOND_OPINION_WEIGHTS = (0, 0.5)
 WHITENING = 0.3  # each principal direction is divided by its spread to this power
@@ -33,7 +35,7 @@ class LeaveOneOut:
         """It learns from the rows that were given a label or have none, and predicts the others too."""
         self.taught = taught = np.asarray(given.yes.any(axis=1) | given.empty_rows | every_row)
         self._taught, self._untaught = (
-            [rows[start : start + LANDMARKS] for start in range(0, len(rows), LANDMARKS)]
+            [rows[block] for block in row_blocks(len(rows), LANDMARKS)]
             for rows in (np.flatnonzero(taught).tolist(), np.flatnonzero(~taught).tolist())
         )
         landmarks = self._taught[0]  # training rows are shuffled, so these are a fair sample
@@ -53,6 +55,7 @@ class LeaveOneOut:
             found[rows] = without_own_row(self._embedded(rows) @ weights, leverage, found[rows])
         for rows in self._untaught:
             found[rows] = self._embedded(rows) @ weights
+        self._kept = dict(islice(self._kept.items(), KEPT_BETWEEN))
         found += mean
         return found
 
@@ -76,7 +79,7 @@ class LeaveOneOut:
         parts = zip(self._choice.weights, self._kernels, self._views, strict=True)
         similar = np.sum([weight * kernel(view(rows)) for weight, kernel, view in parts if weight], axis=0)
         embedded: Floats = similar @ self._choice.embedding
-        if sum(one.size for one in self._kept.values()) < KEPT_VALUES:
+        if len(self._kept) < KEPT_DURING:
             self._kept[rows[0]] = embedded
         return embedded
 

@@ -59,8 +59,20 @@ class HeadInputs:
         return cls(x, opinions_of(embeddings, vectors))
 
     @classmethod
-    def joined(cls, parts: Iterable["HeadInputs"]) -> "HeadInputs":
-        return cls(*map(np.concatenate, zip(*((part.x, part.opinions) for part in parts), strict=True)))
+    def joined(cls, parts: Iterable["HeadInputs"], rows: int | None = None) -> "HeadInputs":
+        """If their number of `rows` is given, only one part is held at a time."""
+        if rows is None:
+            parts = list(parts)
+            rows = sum(len(part.x) for part in parts)
+        whole, start = None, 0
+        for part in parts:
+            whole = whole or cls(
+                *(np.empty((rows, *one.shape[1:]), np.float32) for one in vars(part).values())
+            )
+            place = slice(start, start := start + len(part.x))
+            whole.x[place], whole.opinions[place] = part.x, part.opinions
+        assert whole
+        return whole
 
     def __getitem__(self, rows: Indices | Mask | slice) -> "HeadInputs":
         return HeadInputs(self.x[rows], self.opinions[rows])

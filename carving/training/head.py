@@ -162,7 +162,9 @@ class HeadLearner(Learner):
         """Only the standardised inputs are kept."""
         blocks = self.backbone.blocks
         features = stored_features(self.backbone, data.images("train")).take(slice(rows))
-        inputs = HeadInputs.joined(HeadInputs.of(block, blocks, vectors) for block in features)
+        inputs = HeadInputs.joined(
+            (HeadInputs.of(block, blocks, vectors) for block in features), len(features)
+        )
         head = Head.untrained(blocks, vectors, inputs)
         ready = head.standardised(inputs)
         names = NameOpinions(ready.opinions, chances_alone(inputs.opinions)) if head.names else None

@@ -64,7 +64,7 @@ def test_rows_that_are_not_kept_in_memory_give_the_same(monkeypatch):
     features, given, _ = weak_set(0, rows=300)
     given[::3] = False
     kept = LeaveOneOut([view_of(features)], yeses(given)).left_out(given)
-    monkeypatch.setattr(leave_one_out, "KEPT_VALUES", 5000)
+    monkeypatch.setattr(leave_one_out, "KEPT_DURING", 2)
     assert np.array_equal(LeaveOneOut([view_of(features)], yeses(given)).left_out(given), kept)
 
 
