@@ -1,107 +1,158 @@
-"""Features from JPEG files beside a plain loop, and a loaded model beside its forward pass."""
+"""`carve predict` on JPEG files, beside a plain PyTorch loop and beside an earlier release."""
 
 import argparse
+import os
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
+import transformers
 from PIL import Image
 
-from carving import api
-from carving.backbones import open_backbone
-from carving.backbones.base import Backbone, JoinedBackbone
+from carving.backbones.hub import REVISIONS
+from carving.backbones.siglip import NAMES
 from carving.cli.console import print_table, run_reporting_errors
-from carving.data.images import UnreadableImageError, load_image, read_in_parallel
 from carving.data.walk import image_files
-from carving.engines import ScoringEngine
-from carving.training.run import Run
+from carving.errors import CarveError
 
-PLAIN_BATCH = 16
+CHECKOUT = Path(__file__).resolve().parents[1]
+PLAIN, EARLIER = "plain loop over SigLIP", "earlier best"
+PLAIN_BATCH, TRAINED_ON = 16, 24
 LARGE = (4000, 3000)
 
 
-def seconds(*jobs: Callable[[], object], rounds: int) -> list[float]:
-    """Each job's median. They take turns, so that a busy machine slows all alike."""
-    times: list[list[float]] = [[] for _ in jobs]
-    for _ in range(rounds):
-        for job, taken in zip(jobs, times, strict=True):
-            start = time.perf_counter()
-            job()
-            taken.append(time.perf_counter() - start)
-    return list(map(statistics.median, times))
+@dataclass(frozen=True)
+class Contestant:
+    checkout: Path
+    net: str
+    folder: Path  # of its data, run and cache
+
+    def carve(self, *words: object) -> float:
+        """The seconds of the whole command."""
+        environment = os.environ | {
+            "PYTHONPATH": str(self.checkout),
+            "CARVING_CACHE": str(self.folder / "cache"),
+        }
+        command, start = [sys.executable, "-P", "-m", "carving", *map(str, words)], time.perf_counter()
+        if (done := subprocess.run(command, env=environment, capture_output=True, text=True)).returncode:
+            raise CarveError(done.stderr)
+        return time.perf_counter() - start
+
+    def train(self, table: Path) -> None:
+        self.carve("prep", table, "--out", self.folder / "data")
+        self.carve("train", self.folder / "data", "--out", self.folder / self.net, "--net", self.net)
+
+    def predict(self, photos: Path) -> float:
+        return self.carve("predict", self.folder / self.net, photos)
 
 
-def compare_features(backbone: Backbone, files: Sequence[Path], rounds: int) -> list[float]:
-    """The seconds of the plain loop (Pillow, then the float32 model in batches), and ours."""
-    parts = backbone.parts if isinstance(backbone, JoinedBackbone) else [backbone]
-    models = [traced[1] for part in parts if (traced := part.traceable())]
-
-    @torch.no_grad()
-    def plain() -> None:
-        for start in range(0, len(files), PLAIN_BATCH):
-            images = [
-                Image.open(file).convert("RGB").resize((backbone.size,) * 2)
-                for file in files[start : start + PLAIN_BATCH]
-            ]
-            batch = torch.from_numpy(np.array(images)).permute(0, 3, 1, 2).float()
-            for model in models:
-                model(batch)
-
-    def ours() -> None:
-        images = read_in_parallel(lambda file: load_image(file, 256, 256), files)
-        list(backbone.feature_batches(one for one in images if not isinstance(one, UnreadableImageError)))
-
-    return seconds(plain, ours, rounds=rounds)
-
-
-def enlarged(files: Sequence[Path], folder: Path) -> list[Path]:
-    """With a sensor's noise, which makes them as large as a camera's files."""
-    noise = np.random.default_rng(0).integers(-6, 7, (*LARGE[::-1], 1), np.int16)
+def unseen(files: Sequence[Path], folder: Path, size: tuple[int, int] | None = None) -> Path:
+    """Copies with a sensor's noise, which no cache knows, and which are as large as a camera's files."""
+    folder.mkdir(parents=True)
     for number, file in enumerate(files):
-        pixels = np.asarray(Image.open(file).convert("RGB").resize(LARGE)) + noise
-        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / f"{number}.jpg", quality=90)
-    return sorted(folder.iterdir())
+        image = Image.open(file).convert("RGB")
+        pixels = np.asarray(image.resize(size or image.size))
+        noisy = pixels + np.random.default_rng().integers(-6, 7, (*pixels.shape[:2], 1), np.int16)
+        Image.fromarray(noisy.clip(0, 255).astype(np.uint8)).save(folder / f"{number}.jpg", quality=90)
+    return folder
 
 
-def compare_one_image(run: Path, file: Path) -> list[float]:
-    """The seconds of the model alone on pixels that are ready, and of `predict` on the file."""
-    with api.open_model(run) as model, ScoringEngine() as engine:
-        tagger = Run.open(run).tagger(engine)
-        pixels, backbone = [tagger.load(file)], getattr(tagger, "backbone", None)
-        forward = backbone.feature_batches if backbone else tagger.output_batches
-        return seconds(lambda: list(forward(pixels)), lambda: model.predict(file), rounds=21)
+@torch.no_grad()
+def plain_loop(net: torch.nn.Module, folder: Path) -> float:
+    """Pillow, then the float32 model in batches."""
+    files, start = sorted(folder.iterdir()), time.perf_counter()
+    for first in range(0, len(files), PLAIN_BATCH):
+        images = [
+            Image.open(file).convert("RGB").resize((224, 224)) for file in files[first : first + PLAIN_BATCH]
+        ]
+        net(pixel_values=torch.from_numpy(np.array(images)).permute(0, 3, 1, 2) / 127.5 - 1)
+    return time.perf_counter() - start
+
+
+def new_photos(contestants: dict[str, Contestant], files: Sequence[Path], rounds: int) -> None:
+    """They take turns, so that a change in the machine's speed meets all alike."""
+    source = NAMES["siglip2-base"]
+    net = transformers.SiglipVisionModel.from_pretrained(source, revision=REVISIONS[source]).eval()
+    taken: dict[tuple[str, str], list[float]] = defaultdict(list)
+    kinds = {"one": (files[:1], None), "small": (files, None), "large": (files, LARGE)}
+    for _ in range(rounds):
+        for kind, (chosen, size) in kinds.items():
+            with tempfile.TemporaryDirectory() as scratch:
+                photos = unseen(chosen, Path(scratch, kind), size)
+                taken[PLAIN, kind].append(plain_loop(net, photos))
+                for name, contestant in contestants.items():
+                    taken[name, kind].append(contestant.predict(photos))
+    seconds = {key: statistics.median(values) for key, values in taken.items()}
+    names, peers = [PLAIN, *contestants], [PLAIN, *contestants.keys() & {EARLIER}]
+    for kind, title in (("small", "as they are"), ("large", "12 megapixels")):
+        # The time of one photo is taken off, since it holds the command's start.
+        rates = {name: (len(files) - 1) / (seconds[name, kind] - seconds[name, "one"]) for name in names}
+        rows = [
+            (name, f"{rate:.2f}", *(f"{rate / rates[peer]:.2f}" for peer in peers))
+            for name, rate in rates.items()
+        ]
+        print_table([(f"New photos, {title}", "images/s", *(f"x {peer}" for peer in peers)), *rows])
+    print_seconds("One photo from a cold start", {name: seconds[name, "one"] for name in contestants})
+
+
+def known_photos(contestants: dict[str, Contestant], files: Sequence[Path], work: Path, count: int) -> None:
+    """The library is links to a few files. An earlier release decodes each, so a tenth stands for all."""
+    if not (library := work / f"library-{count}").exists():
+        originals = sorted(unseen(files[:8], work / f"originals-{count}", LARGE).iterdir())
+        for number in range(count):
+            (link := library / str(number % 10) / f"{number}.jpg").parent.mkdir(parents=True, exist_ok=True)
+            link.hardlink_to(originals[number % len(originals)])
+    seconds = {}
+    for name, contestant in contestants.items():
+        contestant.predict(work / f"originals-{count}" if name == EARLIER else library)
+        if name == EARLIER:
+            start = contestant.predict(library / "0/0.jpg")
+            seconds[name] = start + 10 * (contestant.predict(library / "0") - start)
+        else:
+            seconds[name] = contestant.predict(library)
+    print_seconds(f"{count:,} unchanged photos of 12 megapixels", seconds)
+
+
+def print_seconds(title: str, seconds: dict[str, float]) -> None:
+    peer = EARLIER if EARLIER in seconds else "best"
+    rows = [(name, f"{one:.2f}", f"{seconds[peer] / one:.2f}") for name, one in seconds.items()]
+    print_table([(title, "seconds", f"x {peer}"), *rows])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path, help="a folder of JPEG files")
-    parser.add_argument("--net", action="append", help="(default: dinov2-small and best)")
     parser.add_argument(
-        "--run", type=Path, action="append", default=[], help="also time one image on this run"
+        "work", type=Path, help="a folder for the runs and caches, which a second call uses again"
     )
-    parser.add_argument("--images", type=int, default=32)
+    parser.add_argument("--earlier", type=Path, metavar="CHECKOUT", help="of a release to compare with")
+    parser.add_argument("--images", type=int, default=48)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--library", type=int, default=10_000, help="so many photos are scored twice")
     arguments = parser.parse_args()
-    files = image_files([arguments.photos])[: arguments.images]
-    rows: list[Sequence[object]] = [("images a second", "peer", "ours", "ratio")]
-
-    def add(name: str, count: int, times: list[float]) -> None:
-        rows.append((name, *(f"{count / one:.1f}" for one in times), f"{times[0] / times[1]:.2f}"))
-
-    with tempfile.TemporaryDirectory() as folder:
-        sets = {"as they are": files, "12 megapixels": enlarged(files[:PLAIN_BATCH], Path(folder))}
-        for net in arguments.net or ["dinov2-small", "best"]:
-            backbone = open_backbone(net)
-            for name, chosen in sets.items():
-                add(f"{net}, {name}", len(chosen), compare_features(backbone, chosen, arguments.rounds))
-    for run in arguments.run:
-        add(f"{run}, one image", 1, compare_one_image(run, files[0]))
-    print_table(rows)
+    files, work = image_files([arguments.photos.absolute()]), arguments.work.absolute()
+    contestants = {net: Contestant(CHECKOUT, net, work / net) for net in ("best", "fast")}
+    if arguments.earlier:
+        contestants = {
+            EARLIER: Contestant(arguments.earlier.absolute(), "best", work / "earlier")
+        } | contestants
+    work.mkdir(exist_ok=True)
+    labels = (f'"{file}",{("dog", "cat")[row % 2]}\n' for row, file in enumerate(files[-TRAINED_ON:]))
+    (work / "train.csv").write_text("image,label\n" + "".join(labels))
+    for contestant in contestants.values():
+        contestant.train(work / "train.csv")
+    if arguments.rounds:
+        new_photos(contestants, files[: arguments.images], arguments.rounds)
+    if arguments.library:
+        known_photos(contestants, files, work, arguments.library)
 
 
 if __name__ == "__main__":

@@ -44,9 +44,9 @@ class Int8Linear(nn.Module):
             )
         else:
             # As a 1 x 1 convolution: without VNNI, OpenVINO's int8 matrix product is no quicker than float32.
-            maps = torch.quantize_per_tensor(
-                levels[:, :, None].permute(0, 3, 1, 2), 1.0, 0, torch.quint8
-            ).dequantize()
+            maps = torch.fake_quantize_per_tensor_affine(
+                levels[:, :, None].permute(0, 3, 1, 2), 1.0, 0, 0, LEVELS
+            )
             filters = self.whole[..., None, None].float() * self.scales[:, None, None, None]
             product = functional.conv2d(maps, filters).permute(0, 2, 3, 1).flatten(1, 2)
         return (product - zero * self.sums) * step + self.bias

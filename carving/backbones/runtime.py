@@ -67,6 +67,10 @@ class Converted:
         with warnings.catch_warnings(action="ignore"):  # of tracing, which is right for a fixed shape
             traced = decoder(net, example_input=(example,))  # the front end does not keep it alive
         model = frontend.convert(frontend.load(traced))
+        for rounding in (node for node in model.get_ops() if node.get_type_name() == "FakeQuantize"):
+            # The front end leaves its bounds as formulas, and only constant ones bring int8 kernels.
+            for port, bound in enumerate(np.array([0, 255, 0, 255], np.float32), 1):
+                rounding.input(port).replace_source_output(openvino.opset13.constant(bound).output(0))
         model.inputs[0].get_node().set_element_type(openvino.Type.f32)
         model.reshape(list(example.shape))
         _core().compile_model(model, "CPU", _settings(precision, 1)).export_model(blob := io.BytesIO())

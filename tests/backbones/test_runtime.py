@@ -74,6 +74,12 @@ def test_each_precision_gives_pytorchs_features(tiny_best, tiny_fast, images):
     np.testing.assert_allclose(features(exact, images), expected, atol=1e-3)
     assert 0.99 < tower.least_cosine(features(small, images), expected, small.blocks) < 0.999999
     assert (exact._runner.precision, small._runner.precision) == ("float32", "int8")
+    (compiled,) = small._runner._by_streams.values()
+    kernels = [node.rt_info for node in compiled.get_runtime_model().get_ops()]
+    products = [
+        one for one in kernels if one["layerType"].astype(str).startswith(("Conv", "Fully", "MatMul"))
+    ]
+    assert any(one["runtimePrecision"].astype(str) in ("u8", "i8") for one in products)
     assert 0.98 < tower.least_cosine(on_pytorch(tiny_best, images, "bfloat16"), expected, small.blocks) < 1
 
 

@@ -117,10 +117,17 @@ def test_alexnet_in_onnx(scenes, photos, carve, tmp_path):
     exported_matches(run, photos, carve, tmp_path / "a.onnx", 2e-3)
 
 
-def test_the_best_tagger_in_onnx(landscapes, tiny_best, photos, carve, tmp_path):
+def test_the_best_tagger_in_onnx(landscapes, tiny_best, photos, carve, tmp_path, monkeypatch):
+    import timm
+
+    create = timm.create_model
+    torch.manual_seed(0)
+    monkeypatch.setattr(
+        timm, "create_model", lambda name, **options: create(name, **options | {"pretrained": False})
+    )
     (tmp_path / "groups.txt").write_text("sky?: night; sun; clouds")
     data = api.prep(landscapes.tables["train"], tmp_path / "data", size=168, groups=tmp_path / "groups.txt")
-    run = api.train(data, tmp_path / "run", net=tiny_best, precision="float32")
+    run = api.train(data, tmp_path / "run", net=f"{tiny_best}+timm/test_vit.r160_in1k", precision="float32")
     exported_matches(run, photos, carve, tmp_path / "a.onnx", 5e-3)
 
 
@@ -140,24 +147,6 @@ def test_an_export_that_answers_otherwise_is_not_kept(carve, tmp_path, monkeypat
     monkeypatch.setattr("carving.models.graphs.resized", lambda *given: resized(*given).flip(1))
     assert "On 4 photos" in carve("export", run, "--onnx", tmp_path / "a.onnx", status=1).err
     assert not (tmp_path / "a.onnx").exists()
-
-
-def test_a_timm_backbone_in_onnx(landscapes, photos, carve, tmp_path, monkeypatch):
-    import timm
-
-    create = timm.create_model
-    torch.manual_seed(0)
-    monkeypatch.setattr(
-        timm, "create_model", lambda name, **options: create(name, **options | {"pretrained": False})
-    )
-    run = api.train(
-        landscapes.data,
-        tmp_path / "run",
-        net="timm/test_vit.r160_in1k",
-        method="sigmoid",
-        precision="float32",
-    )
-    exported_matches(run, photos, carve, tmp_path / "a.onnx", 5e-3)
 
 
 def test_what_cannot_be_exported_is_refused(carve, tmp_path, photos):
