@@ -39,6 +39,8 @@ def written(photos):
 
 
 def test_a_dry_run_shows_what_a_real_one_adds_and_untag_undoes_it(run, photos, carve, tmp_path):
+    for photo in photos.iterdir():  # or the data folder would know their noes
+        Image.open(photo).transpose(Image.Transpose.FLIP_LEFT_RIGHT).save(photo)
     tags = {photo: list(said) for photo, said in api.predict(run, photos).tags().items() if said}
     first = next(iter(tags))
     write(first, f"Subject={tags[first].pop()}")

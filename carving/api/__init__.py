@@ -18,7 +18,7 @@ from carving.api.annotating import (
 )
 from carving.api.installation import demo, doctor
 from carving.api.library import Untagged, untag
-from carving.api.predicting import open_model, predict, predict_in_parts
+from carving.api.predicting import find, is_model, open_model, predict, predict_in_parts
 from carving.api.preparing import add, attributes, describe_data, prep
 from carving.api.reviewing import (
     Answered,
@@ -64,6 +64,7 @@ from carving.models.open_model import OpenModel
 from carving.models.promise import Kept, Need, Promise
 from carving.models.released import ReleasedFiles
 from carving.models.sample import Share
+from carving.models.search import Matches
 from carving.models.tagger import Predictions
 from carving.review.address import open_in_browser
 from carving.review.audit import AuditResult, Measured
@@ -93,6 +94,7 @@ __all__ = [
     "Evidence",
     "Explanation",
     "Kept",
+    "Matches",
     "Measured",
     "Measures",
     "Names",
@@ -133,7 +135,9 @@ __all__ = [
     "explain",
     "export",
     "extract",
+    "find",
     "finetune_net",
+    "is_model",
     "missing",
     "open_in_browser",
     "open_model",

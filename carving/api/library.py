@@ -35,7 +35,7 @@ def keyword_writer(
         added, errors = {}, []
         for photo, paths in choice.for_photos(found).items():
             try:
-                if new := add_keywords(photo, paths, choice.sidecar_name, dry_run):
+                if new := add_keywords(photo, paths, choice.sidecar_name, dry_run, choice.renamed):
                     added[photo] = _shown(new)
             except UnreadableImageError as error:
                 errors.append(error)

@@ -5,7 +5,7 @@ darktable, digiKam and Immich name one `photo.jpg.xmp` (long), and Lightroom `ph
 
 import errno
 import os
-from collections.abc import Iterable
+from collections.abc import Set
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -38,10 +38,11 @@ def sidecars_of(photo: Path) -> dict[SidecarName, Path]:
     return found
 
 
-def namesakes(photo: Path, suffixes: Iterable[str] = READABLE_SUFFIXES) -> list[Path]:
+def namesakes(photo: Path, suffixes: Set[str] = READABLE_SUFFIXES) -> list[Path]:
     """Such as a.png beside a.jpg, which has the same short sidecar."""
     stem = str(photo).removesuffix(photo.suffix)
-    names = (stem + one for suffix in sorted(suffixes) for one in (suffix, suffix.upper()))
+    names = [stem + one for suffix in sorted(suffixes) for one in (suffix, suffix.upper())]
+    names += [stem] * (Path(stem).suffix.lower() in suffixes)  # a.nef beside a.nef.jpg
     found = [Path(name) for name in names if os.access(name, os.F_OK)]
     return [one for one in found if one.suffix.lower() != photo.suffix.lower() or not one.samefile(photo)]
 

@@ -13,6 +13,7 @@ from carving.data.folder import DataFolder
 from carving.data.images import UnreadableImageError
 from carving.data.keywords import KeywordPath, SidecarName, keywords_of
 from carving.data.library import keyword_paths, known_noes
+from carving.data.vocabulary import PEOPLE
 from carving.errors import CarveError, some_of
 from carving.files import read_text, to_json, write_text
 from carving.folders import RUN, read_manifest
@@ -62,6 +63,10 @@ class KeywordChoice:
                 log.warning("The data folder of %s has gone, and its answers with it.", folder)
             self._choose(run.record.attributes)  # so that a mistake shows before any photo is scored
 
+    @property
+    def renamed(self) -> Mapping[str, str]:
+        return self._data.record.renamed if self._data else {}
+
     def for_photos(self, found: Predictions[Path]) -> dict[Path, list[KeywordPath]]:
         """Each photo's tags that may be written, best first."""
         written = self._choose(found.attributes) if self._written is None else self._written
@@ -74,8 +79,7 @@ class KeywordChoice:
 
     def _choose(self, attributes: list[str]) -> dict[str, tuple[str, KeywordPath]]:
         """By attribute: its present name, since the data folder may have renamed it, and its path."""
-        data, chosen = self._data, self._had.keywords
-        renamed = data.record.renamed if data else {}
+        data, chosen, renamed = self._data, self._had.keywords, self.renamed
         present = dict(zip(attributes, present_names(attributes, renamed), strict=True))
         nested = keyword_paths(data) if data else self._had.paths
         paths = {name: nested.get(name, (name,)) for name in present.values() if name}
@@ -105,13 +109,15 @@ class KeywordChoice:
 
 
 def _people(paths: Mapping[str, KeywordPath], data: DataFolder) -> list[str]:
-    """The attributes that name a face on some of the photos that they were learnt from."""
+    """The attributes that name a person on some of the photos that they were learnt from."""
     labels, photos = data.stored("train").labels, data.sources("train")
 
     @cache
     def faces(row: int) -> set[str]:
         with suppress(UnreadableImageError):
-            return set(map(name_key, keywords_of(photos[row]).people))
+            said = keywords_of(photos[row])
+            filed = [path[-1] for path in said.own if PEOPLE.intersection(map(name_key, path[:-1]))]
+            return set(map(name_key, [*said.people, *filed]))
         return set()
 
     found = []

@@ -4,6 +4,7 @@ import errno
 import fcntl
 import os
 import random
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,7 +15,7 @@ from PIL import Image, PngImagePlugin
 from carving.data.images import UnreadableImageError, file_stamp, load_image
 from carving.data.keywords import Keywords, add_keywords, keywords_of, metadata_stamp, remove_keywords
 from tests.exiftool import LISTS, exiftool, shown_by_apps, tags_of, write
-from tests.support import noise_image
+from tests.support import ROOT, noise_image
 
 WORDS = ["Köln", "R&D <lab>", "dog"]
 BEACH, SUN = ("Places", "Beach"), ("sun",)
@@ -352,6 +353,42 @@ def test_a_deleted_keyword_never_comes_back(photo, sidecar, lists, path):
     assert keywords_of(photo).deleted == []
 
 
+def test_untag_hides_none_of_the_photos_keywords(photo, sidecar):
+    write(photo, "Subject=cat")
+    exiftool("-Rating=3", sidecar)
+    add_keywords(photo, [SUN, BEACH])
+    write(sidecar, "TagsList-=sun")
+    for _ in range(2):
+        remove_keywords(photo)
+        assert keywords_of(photo) == Keywords([("cat",)], [], [SUN], [])
+    sidecar.unlink()
+    add_keywords(photo, [SUN])
+    write(sidecar, "Rating=2")
+    write(photo, "Subject+=dog")
+    remove_keywords(photo)
+    assert all(shown == {"cat", "dog"} for shown in shown_by_apps(photo).values())
+
+
+def test_the_manuals_way_into_a_jpeg_for_lightroom(photo, tmp_path):
+    command = re.search(r"^exiftool (.*) library/", (ROOT / "docs/library.md").read_text(), re.MULTILINE)[1]
+
+    def month():
+        add_keywords(photo, [SUN, BEACH], "short")
+        exiftool(*command.split(), tmp_path)
+        add_keywords(photo, [SUN, BEACH], "short")
+
+    write(photo, "Subject=cat")
+    month()
+    write(photo, "Subject-=sun", "HierarchicalSubject-=sun", "Subject+=dog", "Rating=4")
+    month()
+    assert tags_of(photo) == {
+        "Subject": ["cat", "dog", "Beach"],
+        "HierarchicalSubject": ["cat", "Places|Beach"],
+        "Rating": 4,
+    }
+    assert keywords_of(photo) == Keywords(flat(["cat", "dog"]), [BEACH], [SUN], [])
+
+
 def test_untag_cleans_the_lists_that_digikam_has_added(photo, sidecar):
     add_keywords(photo, [BEACH])
     cat = '<Category Assigned="1">cat</Category>'
@@ -581,9 +618,11 @@ def test_keywords_leave_the_pixels_and_their_stamp_alone(photo):
     assert (file_stamp(photo), load_image(photo, 8, 8).tobytes()) == before
 
 
-def test_a_raw_files_orientation_does_not_turn_its_jpeg(photo, tmp_path):
+@pytest.mark.parametrize("stem", ["a", "a.CR3"])
+def test_a_raw_files_orientation_does_not_turn_its_jpeg(tmp_path, stem):
+    photo = noise_image(tmp_path / f"{stem}.jpg", 0)
     plain = load_image(photo, 8, 8)
-    exiftool("-XMP:Orientation#=6", tmp_path / "a.xmp")
+    exiftool("-XMP:Orientation#=6", tmp_path / f"{stem}.xmp")
     assert not np.array_equal(load_image(photo, 8, 8), plain)
     (tmp_path / "a.CR3").write_bytes(b"raw")
     assert np.array_equal(load_image(photo, 8, 8), plain)

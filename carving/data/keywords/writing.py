@@ -1,6 +1,6 @@
 """Adding keywords to a photo's sidecars, and taking them back. A photo itself is never opened for writing."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from carving.data.images import UnreadableImageError
 from carving.data.keywords import lists
 from carving.data.keywords.embedded import Embedded
-from carving.data.keywords.lists import SUBJECT, WRITTEN, KeywordPath, distinct, leaf, levels, lists_of
+from carving.data.keywords.lists import SUBJECT, WRITTEN, KeywordPath, Lists, distinct, leaf, levels, lists_of
 from carving.data.keywords.reading import MARK, PHOTO, Document, Mark, Metadata, checksum, checksums
 from carving.data.keywords.saving import Change, carry_out
 from carving.data.sidecars import (
@@ -24,6 +24,7 @@ from carving.data.sidecars import (
 )
 from carving.data.xmp import Packet
 from carving.files import short_digest
+from carving.labels import present_names
 
 
 @dataclass(frozen=True)
@@ -33,9 +34,14 @@ class TakenBack:
 
 
 def add_keywords(
-    photo: Path, paths: Sequence[KeywordPath | str], name: SidecarName | None = None, dry_run: bool = False
+    photo: Path,
+    paths: Sequence[KeywordPath | str],
+    name: SidecarName | None = None,
+    dry_run: bool = False,
+    renamed: Mapping[str, str] | None = None,
 ) -> list[KeywordPath]:
-    """To each of its sidecars, and to a new one if it has none, or none of that name. Returns those added."""
+    """To each of its sidecars, and to a new one if it has none, or none of that name. Returns those added.
+    One that it has, or had, under a name that has been `renamed` since is not added under the new name."""
     if not paths and not sidecars_of(photo):
         return []
     asked = [lists.as_path([path] if isinstance(path, str) else path) for path in paths]
@@ -43,6 +49,8 @@ def add_keywords(
     def plan() -> tuple[list[Change], list[KeywordPath]]:
         found = Metadata.read(photo)
         taken = levels(found.keywords.own) | set(map(leaf, found.ever_deleted))
+        had = [path[-1] for path in (*found.keywords.own, *found.keywords.ours, *found.ever_deleted)]
+        taken |= set(map(lists.key, {*present_names(had, renamed or {})} - {*had}))
         wanted = _first_of_each_name(path for path in asked if path and leaf(path) not in taken)
         targets = [one for one in found.sidecars if one is not found.shared]
         if wanted and (name not in sidecars_of(photo) if name else not targets):
@@ -106,6 +114,16 @@ def _take_out(packet: Packet, paths: list[KeywordPath], mark: Mark) -> None:
     lists.remove(packet, paths, parents, were_empty=mark.copied.keys() - mark.made)
 
 
+def _from_photo(found: Metadata) -> list[KeywordPath]:
+    names = levels(path for paths in found.from_photo.values() for path in paths)
+    return [path for path in found.keywords.own if leaf(path) in names]
+
+
+def _unlisted(paths: Iterable[KeywordPath], there: Lists) -> list[KeywordPath]:
+    listed = levels(path for name in WRITTEN for path in there.get(name, ()))
+    return [path for path in paths if leaf(path) not in listed]
+
+
 def _starting_point(found: Metadata, sidecar: Document) -> Packet:
     """What an app would read if this sidecar were not there, less any keyword of ours."""
     assert found.embedded
@@ -137,9 +155,7 @@ def _tagged(
     packet = _starting_point(found, sidecar) if is_ours else _unmarked(sidecar)
     _take_out(packet, now.deleted, old)
     before, adding = lists_of(packet, kept), kept + new if is_ours else new
-    in_photo = levels(path for paths in found.from_photo.values() for path in paths)
-    listed = levels(path for name in WRITTEN for path in before.get(name, ()))
-    hidden = [one for one in now.own if leaf(one) not in listed and (is_ours or leaf(one) in in_photo)]
+    hidden = _unlisted(now.own if is_ours else _from_photo(found), before)
     copied, made = ({}, []) if is_ours else (dict(old.copied), list(old.made))
     for name in WRITTEN:
         there = levels(before.get(name, ()))
@@ -175,6 +191,8 @@ def _untagged(found: Metadata, sidecar: Document) -> tuple[Change, list[KeywordP
             packet.remove(name)
         else:
             lists.empty(packet, name)
+    for name in filter(packet.__contains__, WRITTEN) if old.created and not is_ours else ():
+        lists.append(packet, name, _unlisted(_from_photo(found), after))  # it stays, and must not hide them
     elsewhere = [*found.inner.every, *lists.in_trees(lists_of(packet))]
     elsewhere += found.inner.mark.added if found.inner.mark else []
     names = set(map(leaf, elsewhere)) - set(map(leaf, now.own))
@@ -192,9 +210,10 @@ def _with_mark(found: Metadata, sidecar: Document, packet: Packet, mark: Mark) -
     lingering = found.gone & checksums(path for paths in now.values() for path in paths)
     seen = {name: checksums(now.get(name, ())) for name in WRITTEN} | {PHOTO: checksums(found.inner.every)}
     seen = {name: seen[name] | (lingering & set(old.seen.get(name, ()))) for name in seen}
+    seen[PHOTO] -= checksums(_unlisted(found.keywords.own, now))  # so that these go on counting
     if found.embedded is None or sidecar is found.shared:
         seen[PHOTO] = set(old.seen.get(PHOTO, ()))
-    mark = replace(mark, seen={name: sorted(seen[name]) for name in seen if seen[name]})
+    mark = replace(mark, seen={name: sorted(seen[name]) for name in seen if seen[name]}, created=old.created)
     if _is_all_ours(sidecar):
         was_empty = old.was_empty or (not sidecar.content and sidecar in found.sidecars)
         mark = replace(mark, created=short_digest(packet.content), was_empty=was_empty)
