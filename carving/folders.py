@@ -103,7 +103,7 @@ class FolderKind:
                 (folder / self.marker).unlink(missing_ok=True)
 
 
-DATA = FolderKind("a data folder", "carve prep", "data.json", 3, ".preparing")
+DATA = FolderKind("a data folder", "carve prep", "data.json", 4, ".preparing")
 RUN = FolderKind("a run folder", "carve train", "run.json", 3)
 COMPARISON = FolderKind("a comparison", "carve compare", "comparison.json", 2)
 ANNOTATOR = FolderKind("an annotator", "carve annotate train", "annotator.json", 2, ".annotator-unfinished")

@@ -8,7 +8,9 @@ import pytest
 from carving import api
 from carving.compare.results import read_comparison
 from carving.data.folder import DataFolder
+from carving.data.library import keyword_paths
 from carving.training.run import Run
+from tests.data.libraries import give, labels_in
 from tests.support import ROOT, TINY_NET, contents, noise_image, page_text
 
 
@@ -164,3 +166,16 @@ def test_format_3_keeps_its_group_audit_and_promise_and_goes_on(tmp_path):
     assert [(group.name, len(group.values)) for group in run.record.groups] == [("colour", 3)]
     assert (run.checkpoint().number, api.audit(path).answers) == (2, then["audit_answers"])
     assert run.remarks()[0] == then["remarks"][0]
+
+
+def test_a_keyword_folder_of_format_3_drops_its_parent_and_person_and_goes_on(tmp_path):
+    released = shutil.copytree(ROOT / "tests/fixtures/v3-more", tmp_path / "moved")
+    data, library, run = (released / name for name in ("keyword-data", "library", "keyword-run"))
+    assert api.predict(run, library).attributes == ["Anna", "blue", "Colours", "green", "red"]
+    give(library / "0.png", "Colours|blue")
+    added = api.add(data, library)
+    assert (added.images, added.known, added.changed, added.removed) == (6, 18, 1, ["Anna", "Colours"])
+    assert [labels_in(data)[stem] for stem in ("0", "1", "20")] == [{"blue", "-red"}, {"green"}, set()]
+    assert keyword_paths(DataFolder(data))["red"] == ("Colours", "red")
+    api.train(data, run, net="low-level-normalised")
+    assert api.predict(run, library).attributes == ["blue", "green", "red"]

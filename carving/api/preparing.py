@@ -9,9 +9,10 @@ from carving.api.arguments import (
     as_names,
     as_paths,
 )
-from carving.data.add import Added, add_photos, read_additions
+from carving.data.add import add_photos, read_additions
 from carving.data.folder import DataFolder, DataSummary
 from carving.data.images import Unreadable
+from carving.data.matching import Added
 from carving.data.prep import PrepOptions, prepare_sources
 from carving.data.tables.reading import Reading, ReadingArguments
 from carving.data.updates import change_attributes
@@ -51,8 +52,11 @@ def add(
 ) -> Added:
     """Adds training images: files, a folder of them, or anything that `prep` reads, with its options.
     Those that the folder has already may have moved, or been retouched."""
-    named, unreadable = (as_paths(photos), as_paths(unlabelled), as_paths(none)), Unreadable(skip_unreadable)
-    additions = read_additions(DataFolder(Path(data)), *named, reading, unreadable)
+    named, folder = (as_paths(photos), as_paths(unlabelled), as_paths(none)), DataFolder(Path(data))
+    # A library's unreadable files are still there next month.
+    skipped = folder.record.reading.keywords and "--skip-unreadable" in folder.record.command
+    unreadable = Unreadable(skip_unreadable or skipped)
+    additions = read_additions(folder, *named, reading, unreadable)
     return add_photos(Path(data), additions, unreadable)
 
 

@@ -1,6 +1,7 @@
 """Add photos to a data folder's training images. PHOTOS are image files or a folder of them, which have no
 labels, or anything that `carve prep` reads. Photos that the folder has already are recognised, also after
-they were moved or retouched, and keep their labels and answers."""
+they were moved or retouched, and keep their answers. For a photo library, name its folder again: that takes
+in the new photos, and the keywords that were changed or deleted."""
 
 import argparse
 from pathlib import Path
@@ -32,6 +33,16 @@ def run(arguments: argparse.Namespace) -> None:
         f"Added {counted(added.images, 'image')} to {arguments.data}, {added.unlabelled} of them without a "
         "label."
     )
+    if added.known:
+        print(f"{counted(added.known, 'photo')} had been taken in before.")
+    if added.changed:
+        print(f"Retouched, or with other labels now: {counted(added.changed, 'photo')}.")
+    if added.deleted:
+        print(f"Deleted, and a no from now on: {counted(added.deleted, 'keyword')}.")
+    if added.gone:
+        print(f"Gone from the library: {counted(added.gone, 'photo')}. It still learns from its copies.")
+    if added.removed:
+        print(f"No longer learnt: {some_of(added.removed)}. `carve attributes --restore` undoes that.")
     if added.moved:
         print(f"It now knows where {counted(added.moved, 'photo')} moved to.")
     if added.attributes:
@@ -40,8 +51,6 @@ def run(arguments: argparse.Namespace) -> None:
             "them up. A Caffe net needs a new run."
         )
     if added.attributes and added.changed:
-        print(
-            "If that is an attribute's folder under a new name, join the two with `carve attributes --merge`."
-        )
-    if added.images or added.changed:
+        print("If that is an attribute under a new name, join the two with `carve attributes --merge`.")
+    if added.images or added.changed or added.removed or added.attributes:
         print("To update a run, give its `carve train` command again.")

@@ -1,5 +1,6 @@
 """More photos for a data folder. New ones join train; val, test, the answers and the cached features stay."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,13 +9,15 @@ from pathlib import Path
 
 import numpy as np
 
+from carving.data.catalogue import photos_in
 from carving.data.folder import DataFolder
 from carving.data.grouping import check_names, groups_of, joined, place_of
 from carving.data.images import Unreadable, has_image_suffix
 from carving.data.labelled import LabelledImages, attribute_counts, check_amount, check_attribute_count
-from carving.data.matching import Offer, matched
+from carving.data.library_update import LibraryPhotos, update_library
+from carving.data.matching import Added, Offer, matched
 from carving.data.published import find_published
-from carving.data.sources import read_source, read_without_attributes, with_keywords
+from carving.data.sources import read_source, read_without_attributes
 from carving.data.tables.categories import check_categories_found
 from carving.data.tables.locate import FileFinder
 from carving.data.tables.reading import Reading, ReadingArguments
@@ -24,14 +27,7 @@ from carving.errors import CarveError
 from carving.folders import DATA
 from carving.labels import NO, Labels, columns_of, commonest_spellings
 
-
-@dataclass(frozen=True)
-class Added:
-    images: int
-    unlabelled: int  # of those
-    attributes: list[str]  # that are new
-    moved: int  # photos that the folder had, and has found in a new place
-    changed: int  # photos that the folder had, and that were retouched or have other labels now
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -40,6 +36,8 @@ class Additions:
     unlabelled: list[Path]
     none: list[Path]  # they have no attribute
     reading: Reading
+    source: Path | None  # if all the labels are from one, which is read as usual
+    library: LibraryPhotos | None
 
 
 def read_additions(
@@ -58,30 +56,57 @@ def read_additions(
     reading = replace(usual, root=None, first_class=usual.first_class or (0 if usual.labels else None))
     reading = reading.changed(**given)
 
+    libraries = [one for one in labelled if _is_library(one, data, given.get("keywords"))]
+    library = _library_photos(libraries, [*none, data.path], reading, given) if libraries else None
+    labelled, reading = [one for one in labelled if one not in libraries], replace(reading, keywords=False)
+
     def has_no_labels(path: Path) -> bool:
         if not path.is_dir():
             return has_image_suffix(path.name)
         is_flat = all(one.parent == path for one in Walk().images(path))
-        return is_flat and (reading.keywords or not find_published(path, reading))
+        return is_flat and not find_published(path, reading)
 
     plain = list(filter(has_no_labels, labelled))
-    parts = []
-    for source in (one for one in labelled if one not in plain):
+    parts, sources = [], [one for one in labelled if one not in plain]
+    for source in sources:
         parts.append(read_source(source, reading, False, [*none, data.path], unreadable, known))
         known = replace(known, groups=joined([*known.groups, *parts[-1].groups]))
     if given.get("categories"):
         check_categories_found(reading, parts)
     if usual.root and not reading.root:
         parts = [_from_either_root(part, Path(usual.root)) for part in parts]
-    if plain and reading.keywords:
-        parts.append(with_keywords(image_files(plain), reading, unreadable))
-    loose = [*unlabelled, *([] if reading.keywords else plain)]
-    if not (parts or loose or none):
+    loose = [*unlabelled, *plain]
+    if not (parts or loose or none or library):
         raise CarveError(
             "Name the photos to add: image files, a folder of them, attribute folders or a table."
         )
     empty = [image for folder in none for image in read_without_attributes(folder)]
-    return Additions(parts, image_files(loose) if loose else [], empty, reading)
+    is_usual = (reading.only, reading.ignore) == (usual.only, usual.ignore)
+    only_source = sources[0] if len(sources) == 1 and is_usual and not (none or loose) else None
+    return Additions(parts, image_files(loose) if loose else [], empty, reading, only_source, library)
+
+
+def _is_library(path: Path, data: DataFolder, asked: bool | None) -> bool:
+    """Whether its keywords are to be read. A folder that was read so once is read so again."""
+    roots = data.record.library.roots if data.record.library else []
+    is_usual = data.record.reading.keywords or any(map(path.resolve().is_relative_to, roots))
+    return (is_usual if asked is None else asked) and (path.is_dir() or has_image_suffix(path.name))
+
+
+def _library_photos(
+    named: Sequence[Path], besides: Sequence[Path], reading: Reading, given: ReadingArguments
+) -> LibraryPhotos:
+    folders, files = list(filter(Path.is_dir, named)), [one for one in named if not one.is_dir()]
+    photos = image_files(files) if files else []
+    for folder in folders:
+        found, notes = photos_in(folder, besides)
+        if not found:
+            raise CarveError(f"{folder} holds no images. If it is on another drive, connect that.")
+        photos += found
+        for note in notes:
+            log.info("%s: %s", folder, note)
+    choice = {name: getattr(reading, name) for name in ("only", "ignore") if given.get(name) is not None}
+    return LibraryPhotos(folders, list(dict.fromkeys(photos)), choice, reading.empty == "none")
 
 
 def _from_either_root(part: LabelledImages, root: Path) -> LabelledImages:
@@ -99,6 +124,16 @@ def _from_either_root(part: LabelledImages, root: Path) -> LabelledImages:
 
 
 def add_photos(path: Path, additions: Additions, unreadable: Unreadable) -> Added:
+    added = Added(0, 0, [], 0, 0)
+    if additions.library:
+        with updating(path) as data:
+            added += update_library(data, additions.library, unreadable)
+    if additions.labelled or additions.unlabelled or additions.none:
+        added += _add_labelled(path, additions, unreadable)
+    return added
+
+
+def _add_labelled(path: Path, additions: Additions, unreadable: Unreadable) -> Added:
     parts, unlabelled, none = additions.labelled, additions.unlabelled, additions.none
     with updating(path) as data:
         before, brought = data.record, groups_of(parts, additions.reading)
@@ -113,7 +148,8 @@ def add_photos(path: Path, additions: Additions, unreadable: Unreadable) -> Adde
         labels = Labels.stack([*map(additions.reading.for_empty_rows, given), unknown, noes])
         check_amount(len(labels) + sum(split.rows for split in data.record.splits.values()), len(names))
         origin = partial(place_of, [(part, row) for part in parts for row in range(len(part))])
-        offer = Offer([*files, *unlabelled, *none], labels, ["train"] * len(labels), origin=origin)
+        photos, splits = [*files, *unlabelled, *none], ["train"] * len(labels)
+        offer = Offer(photos, labels, splits, origin=origin, source=additions.source)
         with matched(whole, offer, unreadable) as match:
             record = with_update(data, match.update)
             if groups != before.groups:
@@ -121,15 +157,7 @@ def add_photos(path: Path, additions: Additions, unreadable: Unreadable) -> Adde
             if record != before:
                 DATA.write(path, record)
     match.announce()
-    rows = [row for rows in match.update.rows.values() for row in rows if row.replaces is None]
-    is_shown = np.array(data.present_names(names)) != ""
-    return Added(
-        images=len(rows),
-        unlabelled=sum(not row.cells[is_shown].any() for row in rows),
-        attributes=[name for name in record.attributes if name not in data.record.attributes],
-        moved=len(set(match.update.moved.values())),
-        changed=len({*match.retouched, *match.relabelled, *match.extended, *match.corrected}),
-    )
+    return match.added(before, record)
 
 
 def _new_attributes(data: DataFolder, parts: Sequence[LabelledImages]) -> list[str]:

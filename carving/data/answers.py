@@ -7,6 +7,7 @@ import shutil
 import threading
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache
@@ -143,6 +144,16 @@ def read_answers(folder: Path, name: str = ANSWERS) -> list[Answer]:
     path = folder / name
     rows = read_table(path)[1:] if path.exists() else []
     return [Answer(row[0], row[1], VALUES[row[2]], row[3]) for row in rows]
+
+
+def answer_times(folder: Path) -> dict[Cell, float]:
+    """When each was last answered. A time that a spreadsheet has spoilt is missing."""
+    found: dict[Cell, float] = {}
+    for picture, attribute, _, _, time, *_ in read_table(folder / ANSWERS)[1:]:
+        found.pop((picture, attribute), None)
+        with suppress(ValueError, OverflowError):
+            found[picture, attribute] = datetime.fromisoformat(time).timestamp()
+    return found
 
 
 def append_answers(folder: Path, answers: Iterable[Answer], name: str = ANSWERS) -> None:

@@ -6,6 +6,7 @@ first read to its last.
 
 import copy
 import shlex
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -14,17 +15,17 @@ from pathlib import Path
 import numpy as np
 
 from carving.arrays import Indices, Mask
-from carving.data.answers import NEW_ATTRIBUTE, Answer, AnswerLog, with_answers
+from carving.data.answers import NEW_ATTRIBUTE, Answer, AnswerLog, Cell, with_answers
 from carving.data.migrations import read_record
-from carving.data.parts import PREPARE_AGAIN, Part, StoredImages
+from carving.data.parts import PREPARE_AGAIN, Part, StoredImages, read_csv_rows
 from carving.data.pictures import Pictures
-from carving.data.record import MEAN, PICTURES, SplitRecord
+from carving.data.record import DELETED, KEYWORDS, MEAN, PICTURES, SplitRecord, source_digest
 from carving.data.sources import read_complete
 from carving.data.tables.categories import Known
 from carving.errors import CarveError, counted
 from carving.folders import verify
 from carving.groups import Group, Groups
-from carving.labels import Labels, name_key, present_names
+from carving.labels import NO, UNKNOWN, Labels, columns_of, name_key, present_names
 
 HELD_BACK = "0123"  # a quarter of the first digits of a digest
 
@@ -78,7 +79,7 @@ class DataFolder:
         """Without any update or answer."""
         first, prepared = self.record.parts[0], copy.copy(self)
         prepared.record = replace(self.record, attributes=first.attributes, splits=first.splits, renamed={})
-        prepared.answers, prepared.attributes = [], first.attributes
+        prepared.answers, prepared.attributes, prepared.deletions = [], first.attributes, set()
         prepared._parts, prepared._images, prepared._labels = self._parts[:1], {}, {}
         return prepared
 
@@ -86,7 +87,7 @@ class DataFolder:
         """With another table of former names."""
         other = copy.copy(self)
         other.record, other._labels = self.record.with_names(renamed), {}
-        for name in ("log", "answers", "attributes"):
+        for name in ("log", "answers", "attributes", "deletions"):
             vars(other).pop(name, None)
         return other
 
@@ -123,6 +124,17 @@ class DataFolder:
     @cached_property
     def answers(self) -> list[Answer]:
         return self.log.read()
+
+    @cached_property
+    def deletions(self) -> set[Cell]:
+        """The keywords that the owner has taken off a photo."""
+        file = next(filter(None, (part.file(DELETED) for part in self._parts[::-1])), None)
+        rows = read_csv_rows(file) if file else []
+        cells = zip(rows, self.present_names([name for _, name in rows]), strict=True)
+        return {(self.log.replaced.get(picture, picture), name) for (picture, _), name in cells if name}
+
+    def keyword_files(self) -> list[Path]:
+        return list(filter(None, (part.file(KEYWORDS) for part in self._parts)))
 
     @cached_property
     def attributes(self) -> list[str]:
@@ -172,6 +184,32 @@ class DataFolder:
         digests = stored.images.digests()
         return Split(stored.images, with_answers(stored.labels, digests, self.answers, self.groups))
 
+    def with_deletions(self, split: str, labels: Labels | None = None) -> Labels:
+        """The split's labels, or those given for its rows, with a no for each deleted keyword.
+
+        `split` leaves these out. They are the worst of a tagger's guesses, and nobody confirms the good ones:
+        counted like answers, they would say that its high scores are nearly always wrong.
+        """
+        labels = self.split(split).labels if labels is None else labels
+        if split == "test" or not self.deletions:
+            return labels
+        deleted, cells, columns = list(self.deletions), labels.cells.copy(), defaultdict(list)
+        for (picture, _), column in zip(
+            deleted, columns_of([one for _, one in deleted], labels.names), strict=True
+        ):
+            columns[picture] += [column] * int(column >= 0)
+        for row, picture in enumerate(self.images(split).digests()):
+            for column in columns.get(picture, ()):
+                cells[row, column] = NO if cells[row, column] == UNKNOWN else cells[row, column]
+        return Labels(labels.names, cells)
+
+    def labelled_by(self, source: Path, split: str) -> Mask:
+        """The rows whose labels all came from that table or folder."""
+        digest, command = source_digest(source), self.record.command
+        is_first = command[:2] == ["carve", "prep"] and source_digest(Path(command[2])) == digest
+        is_first &= f"--{split}" not in command and not self.record.earlier
+        return self.images(split).only_from(lambda part: part.source == digest if part.folder else is_first)
+
     def stored(self, name: str) -> Split:
         """With the labels that prep and add were given."""
         images, key = self.images(name), (name, *self.attributes)
@@ -201,7 +239,7 @@ class DataFolder:
         return self._sources(split)
 
     def summary(self) -> DataSummary:
-        labels = {name: self.split(name).labels for name in self.record.splits}
+        labels = {name: self.with_deletions(name) for name in self.record.splits}
         return DataSummary(self.record.size, labels, self.record.renamed, self.groups.listed)
 
     def truth(self, source: Path) -> Labels:

@@ -7,9 +7,9 @@ one photo to another.
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
@@ -18,14 +18,16 @@ import numpy as np
 from carving.arrays import Pixels
 from carving.data.folder import DataFolder
 from carving.data.grouping import check_split
-from carving.data.images import Unreadable, UnreadableImageError, load_image
+from carving.data.images import Unreadable, UnreadableImageError
+from carving.data.known_files import KnownFiles, Loader
 from carving.data.originals import is_retouched
-from carving.data.pictures import read_pictures
+from carving.data.pictures import Pictures, read_pictures
+from carving.data.record import DataRecord, source_digest
 from carving.data.stores import Spool, picture_digest
 from carving.data.updates import NewRow, Update
 from carving.errors import CarveError, counted, some_of
 from carving.groups import NO_GROUP, Groups
-from carving.labels import UNKNOWN, YES, Labels, name_key
+from carving.labels import UNKNOWN, YES, Labels, name_key, present_names
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +43,23 @@ class Offer:
     splits: Sequence[str]
     is_whole: bool = False  # from prep: it lists every photo, so a new path is a move and not a copy
     origin: Callable[[int], str] | None = None  # of each row, if the labels are to be checked against groups
+    source: Path | None = None  # the one table or folder that they are from: it may correct what it once said
+
+
+@dataclass(frozen=True)
+class Added:
+    images: int  # that are new
+    unlabelled: int  # of those
+    attributes: list[str]  # that are new
+    moved: int  # photos that the folder had, and has found in a new place
+    changed: int  # photos that the folder had, and that were retouched or have other labels now
+    known: int = 0  # of the given photos, those that the folder had
+    deleted: int = 0  # keywords that were taken off a photo, and are noes now
+    gone: int = 0  # photos that have left the library
+    removed: list[str] = field(default_factory=list)  # attributes whose keywords are left out now
+
+    def __add__(self, other: "Added") -> "Added":
+        return Added(*(vars(self)[name] + value for name, value in vars(other).items()))
 
 
 @dataclass(slots=True)
@@ -62,7 +81,10 @@ class Match:
         for position, digest in enumerate(self._digests):
             self._offered[digest].append(position)
         self._shown = dict(zip(offer.files, self._digests, strict=True))
+        self._loader = Loader(data.record.size, data.record.size)
+        self._known = KnownFiles(self._loader)
         self._rows = list(self._stored_rows())
+        self._had = {row.digest for row in self._rows}
         self._shows = cache(self._read_digest)
         self._near = {  # for each file, the row of its copy in that split, or -1
             name: update.pictures.find_in(data.images(name).pictures, not data.record.keeps_near_copies)
@@ -73,13 +95,15 @@ class Match:
         self.relabelled: list[int] = []
         self.extended: list[int] = []  # val photos that gain a label
         self.corrected: list[int] = []  # photos that have another value of a group now
+        self.revised: list[int] = []  # photos that have lost a label which their source once gave them
         self.new: list[int] = []
         self.overwriting: list[int] = []  # another picture under a stored one's path
         self._replacements: dict[tuple[str, int], NewRow] = {}
-        self._left_out: dict[str, int] = defaultdict(int)  # by the reason
+        self._left_out: dict[tuple[str, bool], int] = defaultdict(int)  # by the reason, and being stored
         self._follow_moves()
         self._follow_edits()
         self._follow_corrections()
+        self._follow_revisions()
         self._add_the_rest()
 
     def _stored_rows(self) -> Iterator[StoredRow]:
@@ -93,9 +117,10 @@ class Match:
                 yield StoredRow(split, number, *row)
 
     def _read_digest(self, file: Path | None) -> str | None:
-        size = self._data.record.size
+        if not file or file in self._shown:
+            return file and self._shown[file]
         with suppress(UnreadableImageError):
-            return self._shown.get(file) or picture_digest(load_image(file, size, size)) if file else None
+            return (file.exists() and self._known.digests([file])[0]) or self._loader.with_digest(file)[0]
         return None
 
     def _follow_moves(self) -> None:
@@ -166,6 +191,30 @@ class Match:
                 self._replace(row, found[0], cells)
                 self.corrected.append(found[0])
 
+    def _follow_revisions(self) -> None:
+        """What a source no longer says of a photo that it still lists is taken back."""
+        if not (source := self._offer.source):
+            return
+        own = {name: self._data.labelled_by(source, name) for name in ("train", "val")}
+        rows_of = defaultdict(list)
+        for row in self._rows:
+            if row.split in own and row.digest in self._offered:
+                rows_of[row.digest].append(row)
+        for digest, rows in rows_of.items():
+            found = self._offered[digest]
+            said = self._offer.labels.cells[found]
+            for row in (row for row in rows if own[row.split][row.number]):
+                kept = row.cells * (said == row.cells).any(axis=0)
+                # A blank row is no news of a photo that came with --none.
+                if (kept == row.cells).all() or not (said.any() or (row.cells == YES).any()):
+                    continue
+                others = [kept, *(one.cells for one in rows if one is not row)]
+                new = [one for one in range(len(found)) if _says_more(said[one], others)]
+                first = (new or [0])[0]
+                cells = np.where(said[first] != UNKNOWN, said[first], kept) if new or not kept.any() else kept
+                self._replace(row, found[first], cells)
+                self.revised.append(found[first])
+
     def _is_retouched(self, row: StoredRow, position: int) -> bool:
         """Before a fixed background, another subject looks like a mended spot. So if the file would pass for
         another stored picture too, it must be a copy of this one."""
@@ -202,7 +251,7 @@ class Match:
         for row in self._rows:
             rows_of.get(row.digest, []).append(row)
         split_at = {row.file: row.split for row in self._rows}
-        changed = {*self.retouched, *self.relabelled, *self.corrected}
+        changed = {*self.retouched, *self.relabelled, *self.corrected, *self.revised}
         for position, (file, split) in enumerate(zip(offer.files, offer.splits, strict=True)):
             rows, cells = rows_of[self._digests[position]], offer.labels.cells[position]
             rivals = [] if record.keeps_overlap and offer.is_whole else _OUTRANKED_BY[split]
@@ -211,15 +260,15 @@ class Match:
             }
             there |= {split_at.get(file, "")} & {"test"}  # it may be that photo, cropped
             in_val = next((row for row in rows if row.split == "val"), None)
-            if split == "train" and not rows and split_at.get(file) == "val" and (cells == YES).any():
+            if split == "train" and not rows and split_at.get(file) == "val":
                 split = "val"  # it may be that photo, cropped
             if in_val and not offer.is_whole and ((cells == YES) & (in_val.cells != YES)).any():
                 self._replace(in_val, position, np.where(cells == YES, YES, in_val.cells).astype(np.int8))
                 self.extended.append(position)
             elif held_out := [name for name in rivals if name in there]:
-                self._left_out[f"in {held_out[0]}"] += position not in self.corrected
+                self._left_out[f"in {held_out[0]}", bool(rows)] += position not in changed
             elif (own := [row.cells for row in rows if row.split == split]) and not _says_more(cells, own):
-                self._left_out["there already"] += position not in changed
+                self._left_out["there already", True] += position not in changed
             else:
                 self.update.rows[split].append(NewRow(position, cells))
                 self.new.append(position)
@@ -250,14 +299,46 @@ class Match:
                 return False
         return True
 
-    def announce(self) -> None:
-        for reason, count in self._left_out.items():
-            if count and not self._offer.is_whole:
+    def versions(self) -> dict[str, str]:
+        """For each picture that was retouched, the digest of its new version."""
+        digests = cache(lambda split: self._data.images(split).digests())
+        return {
+            digests(split)[number]: self._digests[row.file]
+            for (split, number), row in self._replacements.items()
+            if row.is_same_photo
+            and row.file is not None
+            and digests(split)[number] != self._digests[row.file]
+        }
+
+    def added(self, before: DataRecord, after: DataRecord, also_changed: Collection[str] = ()) -> Added:
+        """Each picture counts once, however many rows it has."""
+        had, labelled = self._had | set(self.versions().values()), dict[str, bool]()
+        is_shown = np.array(present_names(self.update.attributes, after.renamed)) != ""
+        changed = set(also_changed)
+        for row in (row for rows in self.update.rows.values() for row in rows):
+            if row.file is not None and (picture := self._digests[row.file]) in had:
+                changed.add(picture)
+            elif row.file is not None:
+                labelled[picture] = labelled.get(picture, False) or bool(row.cells[is_shown].any())
+        return Added(
+            images=len(labelled),
+            unlabelled=len(labelled) - sum(labelled.values()),
+            attributes=[name for name in after.attributes if name not in before.attributes],
+            moved=len(set(self.update.moved.values())),
+            changed=len(changed & had),
+            known=len({file for file, picture in self._shown.items() if picture in had}),
+            removed=[name for name in before.attributes if name not in after.attributes],
+        )
+
+    def announce(self, with_known: bool = True) -> None:
+        for (reason, is_known), count in self._left_out.items():
+            if count and not self._offer.is_whole and (with_known or not is_known):
                 log.info("Left out, for being %s: %s.", reason, counted(count, "image"))
         for positions, what in (
             (self.retouched, "Retouched, and kept with the same labels and answers"),
             (self.extended, "In val, and given another label"),
             (self.corrected, "Given another value of a group, in place of the one that it had"),
+            (self.revised, "Given other labels, in place of those that the same table or folder gave"),
             (self.relabelled, "Moved to another attribute's folder, and relabelled"),
             (self.overwriting, "Showing another picture now, which gets none of the earlier one's answers"),
         ):
@@ -286,9 +367,14 @@ def _says_more(cells: np.ndarray, others: Sequence[np.ndarray] | np.ndarray) -> 
 
 @contextmanager
 def matched(data: DataFolder, offer: Offer, unreadable: Unreadable) -> Iterator[Match]:
-    """Reads the files. The pixels of new pictures wait on the disk until the block ends."""
+    """Reads the files, but for unchanged ones whose picture is stored. The pixels of new pictures wait on the
+    disk until the block ends."""
     size, spooled = data.record.size, dict[str, int]()
-    known = {digest for name in data.record.splits for digest in data.images(name).digests()}
+    known = {
+        digest: (images, row)
+        for images in map(data.images, data.record.splits)
+        for row, digest in enumerate(images.digests())
+    }
     with Spool(data.path, size) as spool:
 
         def keep(image: Pixels) -> None:
@@ -296,16 +382,23 @@ def matched(data: DataFolder, offer: Offer, unreadable: Unreadable) -> Iterator[
                 spooled[digest] = len(spooled)
                 spool.add(image)
 
-        read, pictures = read_pictures(offer.files, (size, size), unreadable, keep=keep)
+        seen = KnownFiles(Loader(size, size)).digests(offer.files)
+        stored = {position: known[one] for position, one in enumerate(seen) if one and one in known}
+        others = np.setdiff1d(np.arange(len(seen)), list(stored))
+        read, pictures = read_pictures(
+            [offer.files[one] for one in others], (size, size), unreadable, keep=keep
+        )
+        read = np.append(others[read], np.fromiter(stored, np.intp))
+        pictures = Pictures.joined([pictures, *(images.pictures[[row]] for images, row in stored.values())])
+        read, pictures = np.sort(read), pictures[np.argsort(read)]
         unreadable.announce()
         files, digests = [offer.files[position].absolute() for position in read], pictures.digest_list()
 
         def load(position: int) -> Pixels:
             if digests[position] in spooled:
                 return spool.image(spooled[digests[position]])
-            if picture_digest(image := load_image(files[position], size, size)) != digests[position]:
-                raise CarveError(f"{files[position]} changed while it was read. Run the command again.")
-            return image
+            images, row = known[digests[position]]
+            return images.image(row)
 
         offer = replace(
             offer, files=files, labels=offer.labels[read], splits=[offer.splits[one] for one in read]
@@ -313,4 +406,5 @@ def matched(data: DataFolder, offer: Offer, unreadable: Unreadable) -> Iterator[
         if origin := offer.origin:
             groups, renamed, (_, numbers) = data.record.groups, data.record.renamed, pictures.groups()
             check_split(groups, renamed, "train", offer.labels, numbers, lambda row: origin(read[row]))
-        yield Match(data, offer, Update(offer.labels.names, files, pictures, load))
+        source = source_digest(offer.source) if offer.source else ""
+        yield Match(data, offer, Update(offer.labels.names, files, pictures, load, source=source))

@@ -5,18 +5,32 @@ import shutil
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import lmdb
 from google.protobuf.message import DecodeError
 
+from carving.data.catalogue import UNREAD, Catalogue, Entry, place_of
 from carving.data.parts import PREPARE_AGAIN, part_checksums, read_csv_rows
 from carving.data.pictures import Pictures, fingerprint, save_pictures
-from carving.data.record import IMAGES, LABELS, PICTURES, SOURCES, SPLITS, DataRecord, PartRecord
+from carving.data.record import (
+    IMAGES,
+    LABELS,
+    PICTURES,
+    SOURCES,
+    SPLITS,
+    DataRecord,
+    LibraryRecord,
+    PartRecord,
+)
 from carving.data.stores import ImageStore, picture_digest, read_labels
 from carving.errors import CarveError
 from carving.files import cache_folder, short_digest, to_json
 from carving.folders import DATA, locked
-from carving.labels import Labels
+from carving.labels import Labels, name_key
+
+if TYPE_CHECKING:
+    from carving.data.folder import DataFolder
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +46,22 @@ def read_record(path: Path) -> tuple[DataRecord, Path]:
     if record.format_version == 1:
         return _from_format_1(path, replace(record, format_version=DATA.version))
     return replace(record, format_version=DATA.version), pictures
+
+
+def first_catalogue(data: "DataFolder") -> tuple[LibraryRecord, Catalogue]:
+    """For a folder that has none. If format 3 made it from keywords, its labels are what those were."""
+    reading, entries = data.record.reading, Catalogue()
+    if not reading.keywords:
+        return LibraryRecord(reading.only, reading.ignore), entries
+    names = list({name_key(one): one for part in data.record.parts for one in part.attributes}.values())
+    for split in ("train", "val"):
+        images = data.images(split)
+        _, picture = images.pictures.groups()
+        labels = images.labels(names, {}).united(picture)[picture]
+        for row, (file, digest) in enumerate(zip(data.sources(split), images.digests(), strict=True)):
+            own = labels.names_in(row)
+            entries[place_of(file)] = Entry(UNREAD, [(name,) for name in own], picture=digest, labels=own)
+    return LibraryRecord(reading.only, reading.ignore, paths={name: (name,) for name in names}), entries
 
 
 def clear_leftovers(path: Path) -> None:

@@ -6,7 +6,7 @@ bring new slots, put a retouched or relabelled photo into an old one, or say whe
 
 import csv
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from functools import cache, cached_property
 from pathlib import Path
@@ -16,7 +16,18 @@ import numpy as np
 from carving.arrays import Indices, Mask, Pixels
 from carving.data.labelled import LabelledImages
 from carving.data.pictures import Pictures, load_pictures
-from carving.data.record import IMAGES, LABELS, MOVED, PICTURES, PLACES, SOURCES, PartRecord, SplitRecord
+from carving.data.record import (
+    DELETED,
+    IMAGES,
+    KEYWORDS,
+    LABELS,
+    MOVED,
+    PICTURES,
+    PLACES,
+    SOURCES,
+    PartRecord,
+    SplitRecord,
+)
 from carving.data.stores import (
     LABEL_DATASET,
     ImageStore,
@@ -73,7 +84,15 @@ def write_split(
 
 def part_checksums(root: Path, folder: str = "") -> dict[str, int]:
     """The labels need none: data.json has their digest."""
-    patterns = "*.binaryproto", "*.h5", MOVED, f"[!.]*/{SOURCES}", f"[!.]*/{IMAGES}/data.mdb"
+    patterns = (
+        "*.binaryproto",
+        "*.h5",
+        MOVED,
+        KEYWORDS,
+        DELETED,
+        f"[!.]*/{SOURCES}",
+        f"[!.]*/{IMAGES}/data.mdb",
+    )
     return checksums_of(root, (path for pattern in patterns for path in (root / folder).glob(pattern)))
 
 
@@ -93,6 +112,10 @@ class Part:
     def _verified(self, name: str, advice: str = PREPARE_AGAIN) -> Path:
         verify(self._root, self._checksums, Path(self.record.folder, name), advice)
         return self._root / self.record.folder / name
+
+    def file(self, name: str) -> Path | None:
+        """One that not every part has."""
+        return self._verified(name) if Path(self.record.folder, name).as_posix() in self._checksums else None
 
     @cached_property
     def pictures(self) -> dict[str, Pictures]:
@@ -197,6 +220,11 @@ class StoredImages:
         return dict(
             zip(self._all_pictures[former].digest_list(), self.pictures[rows].digest_list(), strict=True)
         )
+
+    def only_from(self, parts: Callable[[PartRecord], bool]) -> Mask:
+        """The rows that no other parts have written a version of."""
+        is_foreign = np.repeat([not parts(part.record) for part in self._holding], np.diff(self._starts))
+        return ~np.isin(self.slots, self._slot_of[is_foreign])
 
     def labels(self, names: Sequence[str], renamed: Mapping[str, str], groups: Groups = NO_GROUPS) -> Labels:
         """A row that has no attribute also lacks the values that its `groups` have gained since."""

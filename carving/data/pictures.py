@@ -18,9 +18,11 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from carving.arrays import Indices, Mask, Pixels
-from carving.data.images import Unreadable, load_with_thumbnail, resize_square
+from carving.data.images import Unreadable, UnreadableImageError, load_with_thumbnail, resize_square
+from carving.data.known_files import KnownFiles, Loader
 from carving.data.stores import picture_digest
 from carving.files import read_arrays, write_arrays
+from carving.progress import Progress
 
 THUMBNAIL = 64
 HASH_SIDE, HASH_BITS, GRID, FINE_GRID = 16, 256, 8, 32
@@ -182,19 +184,28 @@ def read_pictures(
     keep: Callable[[Pixels], object] = lambda _: None,
 ) -> tuple[Indices, Pictures]:
     """The positions of the files that can be read, and their pictures. `keep` gets each one's pixels."""
-    positions = []
+    positions, failed = [], dict[int, UnreadableImageError]()
 
-    def read(file: Path) -> tuple[Pixels, str, bytes]:
+    def read(file: Path) -> tuple[str, tuple[Pixels, bytes]]:
         pixels, thumbnail = load_with_thumbnail(file, *size, THUMBNAIL)
-        return pixels, picture_digest(pixels), fingerprint(thumbnail)
+        return picture_digest(pixels), (pixels, fingerprint(thumbnail))
 
     def identities() -> Iterator[tuple[str, bytes]]:
-        for position, (pixels, digest, found) in unreadable.read(read, files, "Reading images", origin):
-            positions.append(position)
-            keep(pixels)
-            yield digest, found
+        with Progress("Reading images", len(files)) as bar:
+            for position, found in enumerate(bar.over(KnownFiles(Loader(*size)).learn(read, files))):
+                if isinstance(found, UnreadableImageError):
+                    failed[position] = found
+                else:
+                    positions.append(position)
+                    keep(found[1][0])
+                    yield found[0], found[1][1]
 
-    pictures = Pictures.of(identities())
+    def fail(file: Path) -> None:
+        raise errors[file]
+
+    pictures, rows = Pictures.of(identities()), list(failed)
+    if errors := {files[row]: failed[row] for row in rows}:
+        list(unreadable.read(fail, [files[row] for row in rows], "Reading images", lambda n: origin(rows[n])))
     return np.array(positions, np.intp), pictures
 
 

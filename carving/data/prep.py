@@ -12,6 +12,7 @@ import numpy as np
 
 from carving.arrays import Indices
 from carving.data.answers import ANSWERS
+from carving.data.catalogue import Survey
 from carving.data.folder import DataFolder
 from carving.data.group_file import read_groups
 from carving.data.grouping import check_split, declared_groups, groups_of, joined, place_of, with_later_values
@@ -20,8 +21,8 @@ from carving.data.labelled import LabelledImages, attribute_counts, check_amount
 from carving.data.matching import Offer, matched
 from carving.data.parts import part_checksums, write_split
 from carving.data.pictures import read_pictures, save_pictures
-from carving.data.record import MEAN, PICTURES, SPLITS, DataRecord, PartRecord
-from carving.data.sources import AS_USUAL, open_source, read_source, read_without_attributes
+from carving.data.record import DELETED, KEYWORDS, MEAN, PICTURES, SPLITS, DataRecord, PartRecord
+from carving.data.sources import AS_USUAL, open_source, read_library, read_source, read_without_attributes
 from carving.data.splits import Removal, Rows, arrange, check_none_is_empty, with_val, without_copies
 from carving.data.stores import Spool
 from carving.data.tables.categories import Known, check_categories_found
@@ -64,8 +65,12 @@ def prepare_sources(
         read_groups(Path(options.reading.groups))
     reading, own = options.reading, [*none, out, *sources.values()]
     unreadable = Unreadable(options.skip_unreadable)
-    brought = open_source(sources["train"], reading, own, unreadable, unwanted=sources.keys() - {"train"})
-    if "train" not in brought:
+    survey, brought = None, {}
+    if reading.keywords and sources["train"].is_dir():
+        splits["train"], survey = read_library(sources["train"], reading, own, unreadable)
+    else:
+        brought = open_source(sources["train"], reading, own, unreadable, sources.keys() - {"train"})
+    if "train" not in (*splits, *brought):
         raise CarveError(
             f"{sources['train']} has no labelled train split. To train on another, name that one's own file "
             "or folder."
@@ -73,6 +78,8 @@ def prepare_sources(
     for name in SPLITS:
         known = Known(groups=joined(group for split in splits.values() for group in split.groups))
         if name != "train" and name in sources:
+            if survey and sources[name].is_dir():
+                known = replace(known, attributes=splits["train"].labels.names)
             splits[name] = read_source(sources[name], reading, name == "test", own, unreadable, known)
         elif name in brought and (
             (found := brought[name](name == "test", known)).labels.yes.any() or name == "train"
@@ -89,7 +96,7 @@ def prepare_sources(
     for option, path in [*list(sources.items())[1:], *(("none", folder) for folder in none)]:
         command += [f"--{option}", str(path.absolute())]
     empty = [image for folder in none for image in read_without_attributes(folder)]
-    return prepare(splits, out, options, command, empty, unreadable)
+    return prepare(splits, out, options, command, empty, unreadable, survey)
 
 
 def prepare(
@@ -99,8 +106,10 @@ def prepare(
     command: Sequence[str],
     none: Sequence[Path] = (),
     unreadable: Unreadable | None = None,
+    survey: Survey | None = None,
 ) -> DataFolder:
     """`command` is kept for later messages. `none` are training images that have no attribute.
+    `survey` is the photo library that train came from, if any.
 
     A folder that was made from the same inputs is left as it is, so a Makefile can always call this.
     """
@@ -110,9 +119,8 @@ def prepare(
         raise CarveError(f"--seed is {options.seed}. Choose 0 or more.")
     DATA.check_free(out)
     unreadable = unreadable or Unreadable(options.skip_unreadable)
-    inputs = _Inputs(
-        splits, none, options, unreadable, check_headers=options.skip_unreadable or not DATA.is_finished(out)
-    )
+    check_headers = options.skip_unreadable or not DATA.is_finished(out)
+    inputs = _Inputs(splits, none, options, unreadable, check_headers, survey)
     command = [*command, *options.as_options()]
     given, train = options.reading, splits["train"]  # for `add`, whose few rows may not show these
     separator = train.separator if given.separator is None else given.separator
@@ -140,8 +148,9 @@ class _Inputs:
         options: PrepOptions,
         unreadable: Unreadable,
         check_headers: bool,
+        survey: Survey | None,
     ) -> None:
-        self.options, self.unreadable = options, unreadable
+        self.options, self.unreadable, self.survey = options, unreadable, survey
         self.attributes = _attribute_names(splits.values())
         self.groups = groups_of(splits.values(), options.reading)
         check_amount(sum(map(len, splits.values())) + len(none), len(self.attributes))
@@ -232,7 +241,7 @@ def _fill(out: Path, inputs: _Inputs, options: PrepOptions, command: list[str], 
         inputs.check_groups(groups, rows, pictures.groups()[1])
         everything = Rows(np.arange(len(rows)), inputs.labels[rows])
         splits = {name: everything[np.isin(rows, members)] for name, members in inputs.rows.items()}
-        splits = arrange(splits, pictures, options.seed)
+        splits = arrange(splits, pictures, options.seed, is_library=bool(inputs.survey))
         removals: list[Removal] = []
         if not options.keep_overlap:
             splits, removals = without_copies(splits, pictures, near=not options.keep_near_copies)
@@ -252,6 +261,8 @@ def _fill(out: Path, inputs: _Inputs, options: PrepOptions, command: list[str], 
         write_csv(
             out / UNREADABLE, [("image", "cause"), *((file.absolute(), why) for file, why in causes.items())]
         )
+    if inputs.survey:
+        inputs.survey.changes(dict(zip(files, pictures.digest_list(), strict=True))).write(out)
     record = DataRecord(
         DATA.version,
         size,
@@ -266,6 +277,7 @@ def _fill(out: Path, inputs: _Inputs, options: PrepOptions, command: list[str], 
         keeps_overlap=options.keep_overlap,
         parts=[PartRecord("", inputs.attributes, records, records)],
         groups=groups,
+        library=inputs.survey.vocabulary.record if inputs.survey else None,
     )
     DATA.write(out, record)
 
@@ -273,6 +285,7 @@ def _fill(out: Path, inputs: _Inputs, options: PrepOptions, command: list[str], 
 def _labelled(split: str, inputs: _Inputs) -> Indices:
     rows = inputs.rows[split]
     known = inputs.labels[rows].known.any(axis=1) | (split == "test")
+    known |= split == "train" and bool(inputs.survey)  # most photos of a library have no keyword
     if not known.all():
         log.warning(
             "Left out, for having no label: %s, such as %s. If they have none of the attributes, pass "
@@ -389,6 +402,6 @@ def _clear_unless_finished(out: Path) -> None:
     if not DATA.is_finished(out):
         for name in SPLITS:
             shutil.rmtree(out / name, ignore_errors=True)
-        for name in (MEAN, PICTURES, REMOVED, UNREADABLE, DATA.manifest):
+        for name in (MEAN, PICTURES, KEYWORDS, DELETED, REMOVED, UNREADABLE, DATA.manifest):
             (out / name).unlink(missing_ok=True)
             partial_name(out / name).unlink(missing_ok=True)

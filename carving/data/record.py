@@ -1,8 +1,10 @@
 """data.json, and the names of the files that it lists. docs/formats.md describes them."""
 
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from carving.data.tables.reading import Reading
+from carving.files import short_digest
 from carving.groups import Group
 from carving.labels import name_key, present_names
 
@@ -14,6 +16,11 @@ SOURCES = "sources.csv"
 PICTURES = "pictures.h5"
 UPDATES = "updates"  # it has a folder for each part after the first
 PLACES, MOVED = "places.h5", "moved.csv"  # only in those
+KEYWORDS, DELETED = "keywords.json", "deleted.csv"  # in a part that has read a photo library
+
+
+def source_digest(source: Path) -> str:
+    return short_digest(bytes(source.resolve()))
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,20 @@ class PartRecord:
     attributes: list[str]  # the columns of its labels
     splits: dict[str, SplitRecord]  # its own rows
     totals: dict[str, SplitRecord]  # the whole folder's rows, once it had joined
+    source: str = ""  # the `source_digest` of the one table or folder that an update's labels came from
+
+
+@dataclass(frozen=True)
+class LibraryRecord:
+    """How a photo library is read."""
+
+    only: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+    roots: list[str] = field(default_factory=list)  # its folders
+    paths: dict[str, tuple[str, ...]] = field(
+        default_factory=dict
+    )  # keywords, by their attribute's first name
+    dropped: list[str] = field(default_factory=list)  # attributes that `add` has removed
 
 
 @dataclass(frozen=True)
@@ -53,6 +74,7 @@ class DataRecord:
     earlier: list[dict[str, SplitRecord]] = field(
         default_factory=list
     )  # the splits before each add of format 2
+    library: LibraryRecord | None = None
 
     def with_names(self, renamed: dict[str, str]) -> "DataRecord":
         given = present_names([name for part in self.parts for name in part.attributes], renamed)

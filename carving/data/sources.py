@@ -1,7 +1,6 @@
 """Labels as the user names them: a table, attribute folders, keywords, or a published set."""
 
 import logging
-from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,15 +10,17 @@ from typing import Protocol
 import numpy as np
 
 from carving.data.attribute_folders import read_attribute_folders
+from carving.data.catalogue import Survey, photos_in, read_changed
 from carving.data.images import Unreadable
-from carving.data.keywords import read_keywords
-from carving.data.labelled import LabelledImages, check_attribute_count
+from carving.data.labelled import LabelledImages
 from carving.data.pictures import Pictures, read_pictures
 from carving.data.published import find_published, unlisted
 from carving.data.published.layout import Published
+from carving.data.record import LibraryRecord
 from carving.data.tables import read_table
 from carving.data.tables.categories import NOTHING_KNOWN, Known, named
 from carving.data.tables.reading import Reading
+from carving.data.vocabulary import named_among
 from carving.data.walk import Walk
 from carving.errors import CarveError, counted, indented, some_of
 from carving.groups import Group
@@ -63,24 +64,15 @@ def open_source(
     `unwanted` splits are counted as passed over."""
     if not path.exists():
         raise CarveError(f"{path} does not exist. Name a label table, or a folder of attribute folders.")
+    if reading.keywords and path.is_dir():
+        return {"train": partial(_read_keywords, path, reading, besides, unreadable or Unreadable())}
     others = {folder.resolve() for folder in besides} - {path.resolve(), *path.resolve().parents}
 
     def read_folder(complete: bool) -> tuple[LabelledImages, list[str]]:
-        if reading.keywords:
-            walk = Walk()
-            images = [image for image in walk.images(path) if others.isdisjoint(image.resolve().parents)]
-            found = with_keywords(images, reading, unreadable or Unreadable())
-            if not found.labels.names:
-                raise CarveError(
-                    f"No photo in {path} has a keyword to learn. Have your photo app write its metadata to "
-                    "the files or to sidecars."
-                )
-            notes = ["the photos' keywords", *walk.notes()]
-        else:
-            found, notes = read_attribute_folders(path, reading, others)
+        found, notes = read_attribute_folders(path, reading, others)
         return found.completed() if complete else found, notes
 
-    published = None if reading.keywords and path.is_dir() else find_published(path, reading, others)
+    published = find_published(path, reading, others)
     readers: Published = published or {
         "train": read_folder if path.is_dir() else partial(read_table, path, reading)
     }
@@ -124,15 +116,42 @@ def read_without_attributes(folder: Path) -> list[Path]:
     return images
 
 
-def with_keywords(images: Sequence[Path], reading: Reading, unreadable: Unreadable) -> LabelledImages:
-    keywords = {
-        row: [word for word in words if reading.wants(word) and not reading.ignores(word)]
-        for row, words in unreadable.read(read_keywords, images, "Reading keywords")
-    }
-    unreadable.refuse()
-    counts = Counter(word for words in keywords.values() for word in words)
-    check_attribute_count(counts, len(set(map(name_key, counts))))
-    return LabelledImages.of((images[row], words) for row, words in keywords.items())
+def read_library(
+    folder: Path, reading: Reading, besides: Collection[Path], unreadable: Unreadable
+) -> tuple[LabelledImages, Survey]:
+    """Every photo, with the keywords that are worth learning."""
+    photos, notes = photos_in(folder, besides)
+    survey = Survey(folder, photos, LibraryRecord(reading.only, reading.ignore), unreadable)
+    return _announced(str(folder), survey.labelled(), ["the photos' keywords", *notes]), survey
+
+
+def _read_keywords(
+    folder: Path,
+    reading: Reading,
+    besides: Collection[Path],
+    unreadable: Unreadable,
+    complete: bool,
+    known: Known = NOTHING_KNOWN,
+) -> LabelledImages:
+    """Where the attributes are known, any other keyword is passed over."""
+    if known.attributes:
+        (photos, notes), names = photos_in(folder, besides), {name_key(one): one for one in known.attributes}
+        found = LabelledImages.of(
+            (
+                photo,
+                filter(
+                    None,
+                    (named_among(path[:end], names) for path in one.own for end in range(1, len(path) + 1)),
+                ),
+            )
+            for photo, one in read_changed(photos, {}, unreadable).items()
+        )
+        if not found.labels.names:
+            raise CarveError(f"No photo in {folder} has one of these keywords: {some_of(known.attributes)}.")
+        _announced(str(folder), found, ["the photos' keywords", *notes])
+    else:
+        found, _ = read_library(folder, reading, besides, unreadable)
+    return found.completed() if complete else found
 
 
 def read_complete(

@@ -30,9 +30,10 @@ class Rows:
 Removal = tuple[str, int, str, int]  # a split and the file that left it; the split and file of its copy
 
 
-def arrange(splits: dict[str, Rows], pictures: Pictures, seed: int) -> dict[str, Rows]:
-    """Training rows shuffled once, and val and test with one row per picture."""
+def arrange(splits: dict[str, Rows], pictures: Pictures, seed: int, is_library: bool) -> dict[str, Rows]:
+    """Training rows shuffled once. Val, test and a library have one row per picture."""
     train = _consistent(splits["train"], pictures)
+    train = _merged(train, pictures)[0] if is_library else train
     train = train[np.random.default_rng(seed).permutation(len(train.files))]
     others = {name: _once_each(name, splits[name], pictures) for name in ("val", "test") if name in splits}
     return {"train": train} | others
@@ -94,17 +95,18 @@ def _once_each(name: str, rows: Rows, pictures: Pictures) -> Rows:
 
 
 def with_val(splits: dict[str, Rows], pictures: Pictures) -> dict[str, Rows]:
-    """If there is none, whole pictures leave train, with all their rows. Similar ones stay together."""
+    """If there is none, whole pictures leave train, with all their rows. Similar ones stay together.
+    Only those that have a label count towards its size."""
     if "val" in splits:
         return splits
     shuffled = splits["train"]
     images, groups = _merged(shuffled, pictures)
     yes, own = images.labels.yes, pictures[images.files]
-    wanted = max(1, round(HELD_OUT_SHARE * len(yes)))
-    held = _held_out(yes, own.families(as_copies=False), wanted)
-    if (
-        2 * held.sum() < wanted
-        and (parted := _held_out(yes, own.families(as_copies=True), wanted)).sum() > held.sum()
+    counts = np.asarray(images.labels.known.any(axis=1))
+    wanted = max(1, round(HELD_OUT_SHARE * counts.sum()))
+    held = _held_out(yes, counts, own.families(as_copies=False), wanted)
+    if 2 * (count := counts[held].sum()) < wanted and (
+        counts[parted := _held_out(yes, counts, own.families(as_copies=True), wanted)].sum() > count
     ):
         held = parted
         log.info(
@@ -121,7 +123,7 @@ def with_val(splits: dict[str, Rows], pictures: Pictures) -> dict[str, Rows]:
     }
 
 
-def _held_out(yes: Mask, families: Indices, wanted: int) -> Mask:
+def _held_out(yes: Mask, counts: Mask, families: Indices, wanted: int) -> Mask:
     """Whole families in the order of their first rows, but never an attribute's last training image."""
     members: dict[int, list[int]] = {}
     for row, family in enumerate(families.tolist()):
@@ -130,7 +132,8 @@ def _held_out(yes: Mask, families: Indices, wanted: int) -> Mask:
     for rows in members.values():
         if count >= wanted:
             break
-        taken = yes[rows].sum(axis=0)
-        if count + len(rows) <= max(MOST_HELD_OUT * wanted, wanted + 1) and (left > taken)[taken > 0].all():
-            left, held[rows], count = left - taken, True, count + len(rows)
+        taken, size = yes[rows].sum(axis=0), int(counts[rows].sum())
+        fits = count + size <= max(MOST_HELD_OUT * wanted, wanted + 1) and len(rows) <= len(yes) / 2
+        if size and fits and (left > taken)[taken > 0].all():
+            left, held[rows], count = left - taken, True, count + size
     return held

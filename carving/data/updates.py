@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
+from operator import call
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +15,7 @@ from numpy.typing import NDArray
 
 from carving.arrays import Pixels
 from carving.data.answers import NEW_ATTRIBUTE, Answer, append_answers
+from carving.data.catalogue import Changes
 from carving.data.folder import DataFolder
 from carving.data.grouping import check_names, check_one_value, check_split
 from carving.data.labelled import LabelledImages
@@ -30,7 +33,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class NewRow:
-    file: int  # which of the update's files it shows
+    file: int | None  # which of the update's files it shows; None keeps the picture that it replaces
     cells: NDArray[np.int8]  # its labels
     replaces: int | None = None  # a row of its split
     is_same_photo: bool = False  # as the one that it replaces, whose answers it then has
@@ -44,6 +47,14 @@ class Update:
     load: Callable[[int], Pixels]
     rows: dict[str, list[NewRow]] = field(default_factory=lambda: defaultdict(list))  # by split
     moved: dict[tuple[str, int], Path] = field(default_factory=dict)  # by split and row
+    source: str = ""  # as in `PartRecord`
+    library: Changes = field(default_factory=Changes)
+
+    def widen(self, attributes: Sequence[str]) -> None:
+        """They are unknown in its rows."""
+        self.attributes = [*self.attributes, *attributes]
+        for rows in self.rows.values():
+            rows[:] = [replace(row, cells=np.pad(row.cells, (0, len(attributes)))) for row in rows]
 
 
 @contextmanager
@@ -64,14 +75,17 @@ def _next_part(data: DataFolder) -> str:
 def with_update(data: DataFolder, update: Update) -> DataRecord:
     """Writes the update's part. It counts once the record that this returns is in data.json."""
     record, name = data.record, _next_part(data)
-    if not (update.rows or update.moved):
+    if not (update.rows or update.moved or update.library):
         return record
     try:
         own, totals = _write_part(data, update, data.path / name)
     except BaseException:
         shutil.rmtree(data.path / name, ignore_errors=True)
         raise
-    parts = [*record.parts, PartRecord(name, update.attributes if update.rows else [], own, totals)]
+    parts = [
+        *record.parts,
+        PartRecord(name, update.attributes if update.rows else [], own, totals, update.source),
+    ]
     checksums = record.checksums | part_checksums(data.path, name)
     return replace(record, splits=totals, parts=parts, checksums=checksums).with_names(record.renamed)
 
@@ -82,11 +96,11 @@ def _write_part(
     own, totals, pictures, places = {}, dict(data.record.splits), {}, dict[str, np.ndarray]()
     for split, rows in update.rows.items():
         before, slots = totals[split], data.images(split).slots
-        files = [row.file for row in rows]
+        files, own_pictures, loaders = zip(*(_content(data, update, split, row) for row in rows), strict=True)
         labels = Labels(update.attributes, np.stack([row.cells for row in rows]))
-        labelled = LabelledImages([update.files[file] for file in files], labels)
-        own[split] = write_split(folder / split, split, labelled, map(update.load, files), data.record.size)
-        pictures[split] = update.pictures[files]
+        labelled = LabelledImages(list(files), labels)
+        own[split] = write_split(folder / split, split, labelled, map(call, loaders), data.record.size)
+        pictures[split] = Pictures.joined(own_pictures)
         filled = np.array(
             [NEW_SLOT if row.replaces is None else slots[row.replaces] for row in rows], np.intp
         )
@@ -101,7 +115,18 @@ def _write_part(
     write_arrays(folder / PLACES, **places)
     moves = ((split, data.images(split).slots[row], file) for (split, row), file in update.moved.items())
     write_csv(folder / MOVED, [("split", "slot", "image"), *moves])
+    update.library.write(folder)
     return own, totals
+
+
+def _content(
+    data: DataFolder, update: Update, split: str, row: NewRow
+) -> tuple[Path, Pictures, Callable[[], Pixels]]:
+    if row.file is not None:
+        return update.files[row.file], update.pictures[[row.file]], partial(update.load, row.file)
+    assert row.replaces is not None
+    images, old = data.images(split), row.replaces
+    return data.sources(split)[old], images.pictures[[old]], partial(images.image, old)
 
 
 def _files(data: DataFolder, split: str) -> Callable[[int], str]:

@@ -9,14 +9,19 @@ three times as likely as that, which is so below z / 2 - log(3) spread^2 / z.
 Nothing tells an attribute that nearly every image has from a frequent label that is given at random. It is
 taken for the first only where images have many attributes. Where they have few, a true attribute stands out
 clearly, so the benefit of the doubt ends with a handful of examples.
+
+A photo library's keywords get no benefit of the doubt: many are names or events that no picture shows, and
+their tags go into the owner's files. See `unearned`.
 """
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.special import bdtrc
 
 from carving.arrays import Floats, Mask
+from carving.labels import Labels
 from carving.methods.witnesses import NameOpinions
 from carving.metrics import places
 
@@ -26,12 +31,16 @@ FEW_EXAMPLES, CLEAR = 6, 2.5  # from that many, the least z rises to this
 ENOUGH_LABELS = 100  # to expect that some effect shows, over all attributes
 COMMON, MANY = 0.6, 5.0  # a share of the images; and other attributes to an image
 TELLING_NAMES, SELECTIVE = 0.65, 1 / 3  # the names' AUC on the given labels; the share of photos that fit one
+# The z that 1 in 2,000 random keywords reaches: by the other rows' labels, and by the name.
+EARNED, EARNED_BY_NAME = 4.0, 3.3
+LEAST_AUC = 0.65  # in a large library, the faintest link between a name and a kind of photo has a high z
+BY_LUCK = 0.01  # that so many of a person's answers are yes, if half of all photos have the keyword
+KEYWORD_CHANCE = 0.7  # the least for a tag: a wrong keyword is more trouble than a missing one
 
 
 def unlearnt(held_out: Sequence[Floats], yes: Mask, shares: Floats) -> Mask:
     """`held_out` has one or more kinds of score. `shares` are how many of the images have each attribute."""
-    counts, standing = yes.sum(axis=0), [_standing(scores, yes) for scores in held_out]
-    errors = np.sqrt(counts * (1 - counts / max(len(yes), 1)) / 12).clip(1e-6)
+    counts, standing, errors = yes.sum(axis=0), [_standing(scores, yes) for scores in held_out], _errors(yes)
     z, overall = np.max(standing, axis=0) / errors, np.sum(standing, axis=1).max()
     if counts.sum() >= ENOUGH_LABELS and overall < CERTAIN * math.hypot(*errors):
         return np.asarray((z < CERTAIN) & (counts > 0))
@@ -45,12 +54,35 @@ def unlearnt(held_out: Sequence[Floats], yes: Mask, shares: Floats) -> Mask:
     return np.asarray((z < needed) & ~(among_many & (shares >= COMMON)))
 
 
+def unearned(held_out: Floats, names: NameOpinions | None, stored: Labels, given: Labels) -> Mask:
+    """The keywords that neither the pictures nor a person's answers, which `given` has, put beyond doubt.
+
+    Its photos must stand out twice. Among all photos, a keyword stands out if only a kind of photo gets any
+    keyword. Among those that have one, it stands out if it alone is also put on other kinds.
+    """
+    earned = np.zeros(len(stored.names), bool)
+    for scores, needed in [(held_out, EARNED), *([(names.contrasts, EARNED_BY_NAME)] if names else [])]:
+        stands_out = np.ones_like(earned)
+        for rows in (stored.known.any(axis=1), slice(None)):
+            standing, errors = _standing(scores[rows], stored.yes[rows]), _errors(stored.yes[rows])
+            stands_out &= (standing >= needed * errors) & (0.5 + standing / (12 * errors**2) >= LEAST_AUC)
+        earned |= stands_out
+    yeses, answers = (given.yes & ~stored.yes).sum(axis=0), (given.cells != stored.cells).sum(axis=0)
+    return np.asarray(~earned & ((yeses == 0) | (bdtrc(yeses - 1, answers, 0.5) > BY_LUCK)))
+
+
 def shown_by_name(names: NameOpinions, yes: Mask) -> Mask:
     """The attributes that no image was given, and whose names can be trusted: the other names fit their
     labels, and this one does not fit nearly every photo."""
     rows = yes.any(axis=1)
     telling = 0.5 + _standing(names.contrasts[rows], yes[rows]).sum() / max(yes.sum(), 1) >= TELLING_NAMES
     return np.asarray(~yes.any(axis=0) & telling & ((names.chances > 0.5).mean(axis=0) <= SELECTIVE))
+
+
+def _errors(yes: Mask) -> Floats:
+    """The standard error of `_standing` under labels that were given at random."""
+    counts = yes.sum(axis=0)
+    return np.asarray(np.sqrt(counts * (1 - counts / max(len(yes), 1)) / 12).clip(1e-6))
 
 
 def _standing(scores: Floats, yes: Mask) -> Floats:

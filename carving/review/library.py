@@ -63,7 +63,7 @@ class Library:
             (first, picture), digests = stored.images.pictures.groups(), stored.images.digests()
             self._places += [(name, row) for row in first.tolist()]
             self._digests += [digests[row] for row in first]
-            parts.append(stored.labels.united(picture))
+            parts.append(data.with_deletions(name, stored.labels).united(picture))
         self._stored = Labels.stack(parts)
         self._row_of = {digest: row for row, digest in enumerate(self._digests)}
 

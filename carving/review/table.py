@@ -165,7 +165,7 @@ def corrected_rows(data: DataFolder, splits: Sequence[str]) -> Iterator[Sequence
         split = data.split(name)
         first, picture = split.images.pictures.groups()
         images += files_showing(data, name, first)
-        parts.append(split.labels.united(picture))
+        parts.append(data.with_deletions(name, split.labels).united(picture))
     return table_rows(LabelledImages(images, Labels.stack(parts)), complete=list(splits) == ["test"])
 
 

@@ -26,8 +26,9 @@ class View:
         self.column_of = {topic.name: int(topic.columns[0]) for topic in self.topics}
         self.column_of |= {name: column for column, name in enumerate(data.attributes)}
         _, picture = data.images("train").pictures.groups()
-        self._stored = data.stored("train").labels.united(picture)[picture]
-        self.unlabelled: Mask = np.asarray(self._stored.unknown.all(axis=1))  # as the photos came
+        stored = data.stored("train").labels.united(picture)[picture]
+        self.unlabelled: Mask = np.asarray(stored.unknown.all(axis=1))  # as the photos came
+        self._stored = data.with_deletions("train", stored)
         self.askable = np.zeros(len(picture), bool)
         self.askable[list(self.row_of.values())] = True
         self.askable &= ~np.isin(picture, picture[data.held_back()])

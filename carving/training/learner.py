@@ -6,15 +6,16 @@ import os
 import platform
 import shlex
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 
 import carving
+from carving.arrays import Floats, Mask
 from carving.data.folder import DataFolder, Split
 from carving.engines import ScoringEngine
 from carving.engines.base import Engine
@@ -22,19 +23,23 @@ from carving.errors import CarveError, indented
 from carving.files import file_digest, short_digest
 from carving.folders import RUN
 from carving.groups import Groups
-from carving.labels import Labels
+from carving.labels import Labels, columns_of
 from carving.methods import Evidence
+from carving.methods.learnt import KEYWORD_CHANCE, unearned
 from carving.methods.own import is_file_name
+from carving.methods.witnesses import NameOpinions
 from carving.models.tagger import Tagger
 from carving.nets.folder import NetFolder, shipped_nets
 from carving.nets.frozen import FrozenNet
 from carving.training import tuning
 from carving.training.options import TrainOptions
-from carving.training.records import DataLink, RunRecord, ScoreKind, Settings
+from carving.training.records import Checkpoint, DataLink, RunRecord, ScoreKind, Settings
 from carving.training.run import Run, shown_names
 
 LEVEL_ANSWERS = 150  # that fix the level of the chances
 OPTION_OF = {"backbone": "net", "teacher_digest": "teacher", "method_file": "method"}
+
+C = TypeVar("C", bound=Checkpoint)
 
 
 class NotLearningError(CarveError):
@@ -67,6 +72,9 @@ class Plan(ABC):
         self.groups = Groups(data.record.groups, shown_names(self.outputs, renamed), renamed)
         truth = data.truth(options.truth) if options.truth else None
         self.train, self.val = self.split("train", truth), self.split("val")
+        if self.method.relabel and data.deletions:
+            deleted = self.train.labels.no & self.for_outputs(data.split("train").labels).unknown
+            self.method = replace(self.method, relabel=partial(_without, deleted, self.method.relabel))
         self.teacher = Run.open(options.teacher) if options.teacher else None
         self.settings = Settings(
             net=net.name,
@@ -98,10 +106,32 @@ class Plan(ABC):
         return Labels.of(own.names, own.yes, own.no | labels.empty_rows[:, None])
 
     def split(self, name: str, truth: Labels | None = None) -> Split:
-        split = self.data.split(name)
+        split = Split(self.data.images(name), self.data.with_deletions(name))
         # With the truth, the other labels stay unknown, so that only the yeses differ from the baseline's.
         labels = Labels.of(truth.names, truth.yes, split.labels.no) if truth else split.labels
         return Split(split.images, self.groups.settled(self.for_outputs(labels)))
+
+    def with_caution(
+        self, checkpoint: C, split: str, held_out: Floats, names: NameOpinions | None = None
+    ) -> C:
+        """A photo library's keywords must earn their tags, and need a higher chance. `held_out` are scores of
+        that split's rows which have not seen the row's own labels."""
+        if not (library := self.data.record.library) or self.method.needs_truth:
+            return checkpoint
+        stored, given = self.for_outputs(self.data.stored(split).labels), self.data.with_deletions(split)
+        is_keyword = columns_of(stored.names, self.data.present_names(list(library.paths))) >= 0
+        fails = (
+            is_keyword & unearned(held_out, names, stored, self.for_outputs(given)) & ~self.groups.required
+        )
+        least = KEYWORD_CHANCE * is_keyword * (checkpoint.scores != "ranks") * ~self.groups.required
+        return replace(
+            checkpoint,
+            silent=sorted({*checkpoint.silent, *np.flatnonzero(fails).tolist()}),
+            thresholds=[
+                *np.maximum(checkpoint.thresholds[: len(least)], least).tolist(),
+                *checkpoint.thresholds[len(least) :],
+            ],
+        )
 
     def kind_of_scores(self, are_chances: bool) -> ScoreKind:
         if not are_chances:
@@ -188,6 +218,12 @@ class Plan(ABC):
         elif not set(filter(None, self.data.present_names(run.record.outputs))) <= set(self.data.attributes):
             found.append(f"the data: {self.data.path} has other attribute names")
         return found
+
+
+def _without(deleted: Mask, relabel: Callable[[Evidence], Floats], evidence: Evidence) -> Floats:
+    """A deleted keyword is a target of 0, and no evidence; `DataFolder.with_deletions` says why."""
+    chances = relabel(evidence)
+    return np.asarray(chances * ~deleted[: len(chances)])
 
 
 def _said(setting: object) -> str:

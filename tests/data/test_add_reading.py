@@ -5,9 +5,9 @@ import pytest
 
 from carving import api
 from carving.data.folder import DataFolder
-from carving.data.keywords import add_keywords
 from carving.errors import CarveError
 from carving.files import write_text
+from tests.data.libraries import give
 from tests.data.test_pictures import frame
 from tests.support import noise_image
 
@@ -54,19 +54,15 @@ def test_a_table(tmp_path, monkeypatch, header, cells, options, new, expected):
         api.add("data", "b.csv")
 
 
-def test_keywords_follow_skip_unreadable_and_only(tmp_path):
+def test_thousands_of_rare_keywords_and_an_unreadable_file_need_no_option_next_time(tmp_path):
     for number, photo in enumerate([*photos(tmp_path / "old", range(12)), *photos(tmp_path / "new", [12])]):
-        add_keywords(photo, ["xy"[number % 2], *(f"rare {number} {n}" for n in range(200))], "long")
+        give(photo, "xy"[number % 2], *(f"rare {number} {n}" for n in range(250)))
     (tmp_path / "old/bad.jpg").write_text("no photo")
     with pytest.raises(CarveError, match="--skip-unreadable"):
         api.prep(tmp_path / "old", tmp_path / "data", size=8, keywords=True)
-    with pytest.raises(CarveError, match="--only 'x,y,"):
-        api.prep(tmp_path / "old", tmp_path / "data", size=8, keywords=True, skip_unreadable=True)
-    data = api.prep(
-        tmp_path / "old", tmp_path / "data", size=8, keywords=True, skip_unreadable=True, only="x,y"
-    )
+    data = api.prep(tmp_path / "old", tmp_path / "data", size=8, keywords=True, skip_unreadable=True)
     assert "bad.jpg" in (data / "unreadable.csv").read_text()
-    assert api.add(data, tmp_path / "new").attributes == []
+    assert api.add(data, [tmp_path / "old", tmp_path / "new"]).attributes == []
     assert new_rows(data, 1) == [[1, 0]]
 
 

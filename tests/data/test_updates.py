@@ -11,13 +11,13 @@ from carving import api
 from carving.data.answers import Answer, append_answers
 from carving.data.folder import DataFolder
 from carving.data.images import load_image
-from carving.data.keywords import add_keywords
 from carving.data.originals import is_retouched
 from carving.data.sources import read_source
 from carving.data.stores import ImageStore, read_labels
 from carving.formats.caffe_pb2 import TRAIN
 from carving.labels import NO, YES
 from carving.training.run import Run
+from tests.data.libraries import give, watch_decoding
 from tests.support import TINY_NET, TINY_SIZE, caffe_tool, contents, noise_image, read_csv, rows_of, table
 
 
@@ -96,7 +96,7 @@ def test_caffe_gets_every_image_beside_its_label_and_an_earlier_run_keeps_its_ow
 
 def test_a_flat_folder_is_read_as_prep_reads_it(library, tmp_path):
     _, data = library
-    add_keywords(noise_image(tmp_path / "tagged/a.png", 0), ["sun"], "long")
+    give(noise_image(tmp_path / "tagged/a.png", 0), "sun")
     noise_image(tmp_path / "listed/b.png", 1)
     table(tmp_path / "listed/metadata.csv", [("b.png", "snow")], ("file_name", "label"))
     api.add(data, tmp_path / "tagged", keywords=True), api.add(data, tmp_path / "listed")
@@ -306,6 +306,47 @@ def test_a_val_photo_gains_a_label_and_its_crop_stays_out_of_train(library):
         rows["val"].rows + 1,
     )
     assert now.split("val").labels.yes.sum() == rows["val"].rows + 2
+
+
+def test_a_corrected_table_replaces_its_own_labels_and_no_others(tmp_path):
+    files = [noise_image(tmp_path / f"{number}.png", number) for number in range(20)]
+    rows = {file: "ab"[number % 2] for number, file in enumerate(files)}
+    data = api.prep(table(tmp_path / "t.csv", rows.items()), tmp_path / "data", size=8)
+    (first, blank, shared), held = DataFolder(data).sources("train")[:3], DataFolder(data).sources("val")[0]
+    added = api.add(data, table(tmp_path / "other.csv", [(shared, "d")]))
+    assert (added.images, added.changed) == (0, 1)
+    rows |= {first: "c", held: "c", blank: "", noise_image(tmp_path / "new.png", 99): "a"}
+    added = api.add(data, table(tmp_path / "t.csv", rows.items()))
+    assert (added.images, added.known, added.changed, added.attributes) == (1, 20, 3, ["c"])
+    folder, found = DataFolder(data), dict.fromkeys(rows, "")
+    for split in ("train", "val"):
+        for row, file in enumerate(folder.sources(split)):
+            found[file] = "".join(sorted([*found[file], *folder.split(split).labels.names_in(row)]))
+    assert found == rows | {shared: f"{rows[shared]}d"}
+    before = contents(data)
+    assert (api.add(data, tmp_path / "t.csv").changed, contents(data)) == (0, before)
+
+
+def test_a_photo_that_leaves_one_of_its_two_folders_loses_that_label(library):
+    photos, data = library
+    file = next(one for one in DataFolder(data).sources("train") if one.parent.name != "sun")
+    copy = Path(shutil.copy(file, photos / "sun"))
+    assert api.add(data, photos).changed == 1
+    copy.unlink()
+    assert api.add(data, photos).changed == 1
+    folder = DataFolder(data)
+    rows = [row for row, one in enumerate(folder.sources("train")) if one.name == file.name]
+    assert {name for row in rows for name in folder.split("train").labels.names_in(row)} == {file.parent.name}
+
+
+def test_unchanged_files_are_not_decoded_again(tmp_path, monkeypatch):
+    for number in range(12):
+        noise_image(tmp_path / f"photos/{'ab'[number % 2]}/{number}.png", number)
+    monkeypatch.setattr("carving.data.known_files.FINE_TICK", 0)
+    monkeypatch.setattr("carving.data.known_files.COARSE_TICK", 0)
+    data = api.prep(tmp_path / "photos", tmp_path / "data", size=8)
+    new, opened = noise_image(tmp_path / "photos/a/new.png", 99), watch_decoding(monkeypatch)
+    assert (api.add(data, tmp_path / "photos").known, opened) == (12, [new])
 
 
 def test_a_retouched_photo_is_known_under_another_spelling_of_its_path(library, tmp_path):

@@ -60,8 +60,8 @@ class Reading:
             given[name] = str(Path(given[name]).absolute())
         for name in given.keys() & {"label_columns", "ignore", "only", "categories"}:
             given[name] = tuple(given[name].split(",") if isinstance(given[name], str) else given[name])
-        if "categories" in given:
-            given["categories"] = tuple(filter(None, map(tidy, given["categories"])))
+        for name in given.keys() & {"ignore", "only", "categories"}:
+            given[name] = tuple(filter(None, map(tidy, given[name])))
         given |= {name: str(given[name]) for name in given.keys() & {"unknown"}}
         return replace(self, **given)
 
