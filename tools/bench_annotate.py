@@ -26,7 +26,7 @@ from carving.metrics import average_precision
 T = TypeVar("T")
 
 CAUSES = 256
-SHARD_ROWS = 4096
+WRITTEN_ROWS = 4096
 HELD_OUT = 10_000
 EQUAL_MAP = 0.001
 
@@ -61,10 +61,10 @@ class Generated(Backbone):
 
 def stored(source: Generated, rows: int, folder: Path) -> tuple[Features, Mask]:
     cache, keys, labels = FeatureCache(source, folder), list(map(str, range(rows))), []
-    for start in range(0, rows, SHARD_ROWS):
-        features, shard_labels = source.draw(min(SHARD_ROWS, rows - start))
-        cache.store(keys[start : start + SHARD_ROWS], features)
-        labels.append(shard_labels)
+    for start in range(0, rows, WRITTEN_ROWS):
+        features, their_labels = source.draw(min(WRITTEN_ROWS, rows - start))
+        cache.store(keys[start : start + WRITTEN_ROWS], features)
+        labels.append(their_labels)
     return cache.features(keys), np.concatenate(labels)
 
 

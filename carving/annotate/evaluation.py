@@ -9,6 +9,7 @@ import numpy as np
 
 from carving.annotate import webupv
 from carving.annotate.folder import DEVELOPMENT, TEST, AnnotatorFolder, Scored, write_scored
+from carving.annotate.identities import small_pictures
 from carving.annotate.measures import Measures, measure
 from carving.annotate.regression import all_logits
 from carving.annotate.rules import Rule, best_threshold
@@ -18,7 +19,6 @@ from carving.backbones.base import Backbone
 from carving.backbones.features import centre_features
 from carving.data.images import Unreadable
 from carving.data.labelled import LabelledImages
-from carving.data.pictures import THUMBNAIL, read_pictures
 from carving.errors import CarveError
 from carving.folders import locked
 from carving.labels import Labels
@@ -61,9 +61,7 @@ def summarise(annotator: AnnotatorFolder, scored: Scored | None) -> AnnotatorSum
 def score_test_set(annotator: AnnotatorFolder, backbone: Backbone, samples: LabelledImages) -> Scored:
     """Without the images that it was trained on. Also saves the scores, for the report."""
     if trained := annotator.seen().get("train"):
-        rows, pictures = read_pictures(
-            samples.images, (THUMBNAIL, THUMBNAIL), unreadable := Unreadable(), samples.origin
-        )
+        rows, pictures = small_pictures(samples.images, unreadable := Unreadable(), samples.origin)
         unreadable.refuse()
         fresh = rows[not_among(pictures, trained, TRAINED_ON, "sample")]
         if not len(fresh):

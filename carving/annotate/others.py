@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
+from carving.annotate.identities import small_pictures
 from carving.arrays import Indices
 from carving.data.images import Unreadable
-from carving.data.pictures import THUMBNAIL, Pictures, read_pictures
+from carving.data.pictures import Pictures
 from carving.data.sources import read_without_attributes
 from carving.data.walk import image_files
 from carving.models.folder import not_among
@@ -57,7 +58,7 @@ class Others:
         for kind, listed in (NONE, self.none), (UNMENTIONED, self.unmentioned), (UNLABELLED, self.unlabelled):
             # Nobody asked for the unmentioned ones, so they stop nothing.
             faults = Unreadable(skip_unreadable or kind == UNMENTIONED)
-            rows, found = read_pictures(listed, (THUMBNAIL, THUMBNAIL), faults)
+            rows, found = small_pictures(listed, faults)
             faults.announce()
             if kind == NONE:
                 fresh = not_among(found, pictures, "of --none, for a text that mentions a concept", "image")

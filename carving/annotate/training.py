@@ -7,7 +7,7 @@ stopped simply does it again.
 import hashlib
 import logging
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
@@ -16,15 +16,16 @@ import numpy as np
 import carving
 from carving.annotate import folder, regression, rules
 from carving.annotate.folder import AnnotatorFolder, AnnotatorRecord, Inputs, Scored
+from carving.annotate.identities import file_keys, small_pictures
 from carving.annotate.labels import TextLabels
 from carving.annotate.others import MENTIONED, NO_OTHERS, Others
 from carving.annotate.untuned import fit_untuned
 from carving.arrays import Mask
 from carving.backbones.base import Backbone, NamedBackbone
-from carving.backbones.features import centre_features, file_digests
+from carving.backbones.features import centre_features
 from carving.data.images import Unreadable
 from carving.data.labelled import LabelledImages
-from carving.data.pictures import THUMBNAIL, Pictures, read_pictures
+from carving.data.pictures import Pictures
 from carving.errors import CarveError, indented
 from carving.files import to_json
 from carving.folders import ANNOTATOR, checksums_of
@@ -95,18 +96,17 @@ def _identify(
     options: AnnotatorOptions,
     unreadable: Unreadable,
 ) -> Inputs:
-    def keys(files: Sequence[Path], unreadable: Unreadable) -> list[str | None]:
-        return [digest and f"centre-{digest[:32]}" for digest in file_digests(files, unreadable)]
-
     development_set = other_images = None
     if development:
         truth = development.labels
-        development_set = _digest(keys(development.images, Unreadable()), truth.yes, truth.known)
+        development_set = _digest(file_keys(development.images, Unreadable()), truth.yes, truth.known)
     else:
         kinds = others.none, others.unmentioned, others.unlabelled
-        other_images = _digest(keys(files, Unreadable()) for files in kinds)  # faults are told on reading
+        other_images = _digest(
+            file_keys(files, Unreadable()) for files in kinds
+        )  # faults are told on reading
     return Inputs(
-        training_images=_digest(keys(texts.found.images, unreadable)),
+        training_images=_digest(file_keys(texts.found.images, unreadable)),
         training_labels=_digest(texts.concepts, texts.found.labels.yes),
         development_set=development_set,
         backbone=backbone.identity,
@@ -196,10 +196,9 @@ def _training_rows(
     found: LabelledImages, held_out: list[Path], unreadable: Unreadable
 ) -> tuple[LabelledImages, Pictures]:
     """Those that can be read, and are no copy of a development image."""
-    size = (THUMBNAIL, THUMBNAIL)
-    rows, pictures = read_pictures(found.images, size, unreadable)
+    rows, pictures = small_pictures(found.images, unreadable)
     unreadable.announce()
-    held = read_pictures(held_out, size, Unreadable())[1]
+    held = small_pictures(held_out, Unreadable())[1]
     kept = not_among(pictures, held, "for being in the development set", "image")
     if not kept.any():
         raise CarveError("No training image is left. Check --images, and give --dev images of its own.")

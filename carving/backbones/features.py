@@ -14,8 +14,8 @@ from carving.arrays import Floats, Pixels
 from carving.backbones import open_backbone
 from carving.backbones.base import Backbone
 from carving.backbones.cache import FeatureCache, Features, cached_features
-from carving.data.images import Unreadable, UnreadableImageError, image_file_digest
-from carving.data.known_files import KnownFiles, Loader
+from carving.data.images import Unreadable, UnreadableImageError
+from carving.data.known_files import KnownFiles, Loader, note_unreadable
 from carving.data.parts import StoredImages
 from carving.data.stores import picture_digest
 from carving.methods.leave_one_out import View
@@ -99,7 +99,7 @@ def file_features(
 ) -> tuple[list[int], Features]:
     """The positions of the files that can be read, and their features."""
     parts = list(file_parts(backbone, files, load, "Computing features"))
-    _note({row: error for part in parts for row, error in part.errors.items()}, files, unreadable)
+    note_unreadable(unreadable, files, {row: error for part in parts for row, error in part.errors.items()})
     cache = parts[0].features.cache if parts else FeatureCache(backbone)
     digests = [digest for part in parts for digest in part.features.digests]
     return [row for part in parts for row in part.read], cache.features(digests)
@@ -109,31 +109,6 @@ def centre_features(
     backbone: Backbone, files: Sequence[Path], unreadable: Unreadable
 ) -> tuple[list[int], Features]:
     return file_features(backbone, files, Loader(backbone.size, backbone.size, keeps_aspect=True), unreadable)
-
-
-def file_digests(files: Sequence[Path], unreadable: Unreadable) -> list[str | None]:
-    """Of the bytes of each file that can be opened."""
-    known, errors = KnownFiles("bytes"), {}
-    digests = known.digests(files)
-    new = [row for row, digest in enumerate(digests) if not digest]
-    read = known.learn(lambda file: (image_file_digest(file), None), [files[row] for row in new])
-    with Progress("Checking files", len(new)) as bar:
-        for row, found in zip(new, bar.over(read), strict=True):
-            if isinstance(found, UnreadableImageError):
-                errors[row] = found
-            else:
-                digests[row] = found[0]
-    _note(errors, files, unreadable)
-    return digests
-
-
-def _note(errors: dict[int, UnreadableImageError], files: Sequence[Path], unreadable: Unreadable) -> None:
-    by_file = {files[row]: error for row, error in errors.items()}
-
-    def fail(file: Path) -> None:
-        raise by_file[file]
-
-    deque(unreadable.read(fail, list(by_file), "Checking files"), maxlen=0)
 
 
 def descriptor_views(images: StoredImages) -> list[View]:

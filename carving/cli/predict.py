@@ -147,7 +147,7 @@ def _find(model: Model, arguments: argparse.Namespace, opening: dict[str, Any]) 
             raise CarveError(f"--top only lists photos. Leave it out, or --{name.replace('_', '-')}.")
     options = {name: getattr(arguments, name) for name in ("top", "listed", "cluster")}
     names = None if isinstance(model, api.Names) else arguments.names
-    found = api.predicting.find(model, arguments.paths, names=names, **options, **opening)
+    found = api.find(model, arguments.paths, names=names, **options, **opening)
     for name, matches in found.best.items():
         for rank, (image, score) in enumerate(matches.items(), start=1):
             line = {"image": str(image), "name": name, "rank": rank, "score": _short(score)}
@@ -163,7 +163,7 @@ def _model(arguments: argparse.Namespace) -> Model:
         if has_names and arguments.top is None:
             raise CarveError("--names and --groups tag without a trained model. Leave them out, or --deploy.")
         return released
-    if has_names and not (arguments.top is not None and paths and api.predicting.is_model(paths[0])):
+    if has_names and not (arguments.top is not None and paths and api.is_model(paths[0])):
         return api.Names(arguments.names or (), arguments.net, arguments.groups)
     if not paths:
         raise CarveError("Name a run and then the images, or give --names in the place of a run.")

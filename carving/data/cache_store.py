@@ -295,9 +295,7 @@ def _prepare(database: sqlite3.Connection) -> None:
     if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'removal'").fetchall():
         with database:
             database.executescript(SCHEMA)
-    database.executescript(
-        "PRAGMA secure_delete = OFF; PRAGMA cell_size_check = ON; PRAGMA cache_size = -16000"
-    )
+    database.executescript("PRAGMA secure_delete = OFF; PRAGMA cell_size_check = ON")
 
 
 def _close(databases: Iterable[sqlite3.Connection]) -> None:

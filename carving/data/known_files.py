@@ -2,7 +2,8 @@
 
 import os
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -12,6 +13,7 @@ from carving.arrays import Pixels
 from carving.data.cache_store import Store
 from carving.data.images import (
     Picture,
+    Unreadable,
     UnreadableImageError,
     file_stamp,
     load_centre_square,
@@ -20,6 +22,7 @@ from carving.data.images import (
 )
 from carving.data.stores import picture_digest
 from carving.files import batched, short_digest
+from carving.progress import Progress
 
 R = TypeVar("R")
 
@@ -48,6 +51,21 @@ class Loader:
 
     def __str__(self) -> str:
         return f"{self.height}x{self.width}{' centre' * self.keeps_aspect}"
+
+
+def note_unreadable(
+    unreadable: Unreadable,
+    files: Sequence[Path],
+    errors: Mapping[int, UnreadableImageError],
+    origin: Callable[[int], str] = lambda _: "",
+) -> None:
+    """`errors` are by position among the files."""
+    rows, by_file = list(errors), {files[row]: error for row, error in errors.items()}
+
+    def fail(file: Path) -> None:
+        raise by_file[file]
+
+    list(unreadable.read(fail, [files[row] for row in rows], "Checking files", lambda n: origin(rows[n])))
 
 
 class KnownFiles:
@@ -90,6 +108,27 @@ class KnownFiles:
                 yield from (found for _, found in group)
         finally:
             self._store.write(unsaved)
+
+    def each(
+        self,
+        digest_of: Callable[[Path], str],
+        files: Sequence[Path],
+        unreadable: Unreadable,
+        doing: str,
+        origin: Callable[[int], str] = lambda _: "",
+    ) -> list[str | None]:
+        """Remembered, or else worked out now. None for a file that cannot be read."""
+        digests, errors = self.digests(files), {}
+        new = [row for row, digest in enumerate(digests) if not digest]
+        read = self.learn(lambda file: (digest_of(file), None), [files[row] for row in new])
+        with Progress(doing, len(new)) as bar, closing(read):
+            for row, found in zip(new, bar.over(read), strict=True):
+                if isinstance(found, UnreadableImageError):
+                    errors[row] = found
+                else:
+                    digests[row] = found[0]
+        note_unreadable(unreadable, files, errors, origin)
+        return digests
 
     def _key(self, file: Path) -> str | None:
         """None if the file's times cannot be trusted yet."""

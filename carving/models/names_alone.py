@@ -4,7 +4,6 @@ import copy
 import logging
 import os
 from collections.abc import Generator, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -53,22 +52,21 @@ class Names:
 
     def for_photos(self, paths: Sequence[Path]) -> Self:
         """With the net that has more of their features in the cache, unless one was chosen."""
-        if self.net or not paths or not knows_names(OTHER_NET):
+        if self.net or not paths:
             return self
-        with suppress(CarveError):  # it cannot be opened here, so it has computed nothing
-            if not (other := FeatureCache(open_named(OTHER_NET))).is_empty:
-                digests = _digests(in_sample_order(paths)[:LOOKED_UP])
-                caches = {USUAL_NET: FeatureCache(open_named(USUAL_NET)), OTHER_NET: other}
-                have = {net: len(digests) - len(cache.missing(digests)) for net, cache in caches.items()}
-                net = max(have, key=have.__getitem__)
-                log.info(
-                    "Using --net %s. Of %s looked up, the cache has %s.",
-                    net,
-                    counted(len(digests), "photo"),
-                    " and ".join(f"{count} from {name}" for name, count in have.items()),
-                )
-                return replace(self, net=net)
-        return self
+        usual, other = map(open_named, (USUAL_NET, OTHER_NET))
+        if other.identity == usual.identity or FeatureCache(other).is_empty:  # on a card, they are one
+            return self
+        digests = _digests(in_sample_order(paths)[:LOOKED_UP])
+        by_usual, by_other = (
+            len(digests) - len(FeatureCache(one).missing(digests)) for one in (usual, other)
+        )
+        net = OTHER_NET if by_other > by_usual else USUAL_NET
+        log.info(
+            "Using --net %s. Of %s looked up, the cache has %d from %s and %d from %s.",
+            *(net, counted(len(digests), "photo"), by_usual, USUAL_NET, by_other, OTHER_NET),
+        )
+        return replace(self, net=net)
 
     def backbone(self) -> NamedBackbone:
         if not knows_names(net := self.net or USUAL_NET):
@@ -98,9 +96,7 @@ class Names:
 def _digests(paths: Sequence[Path]) -> list[str]:
     """Of the pictures in those that can be read, each once."""
     known = KnownFiles(load := Loader(STORED_SIZE, STORED_SIZE))
-    digests = known.digests(paths)
-    new = [path for path, digest in zip(paths, digests, strict=True) if not digest]
-    digests += [found[0] for found in known.learn(load.with_digest, new) if isinstance(found, tuple)]
+    digests = known.each(lambda path: load.with_digest(path)[0], paths, Unreadable(), "Reading images")
     return list(set(filter(None, digests)))
 
 

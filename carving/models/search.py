@@ -40,7 +40,7 @@ def best_matches(tagger: Tagger, names: Sequence[str], paths: Sequence[Path], to
     columns[columns < 0] = len(tagger.attributes) + np.arange(len(phrases))
     # (at most `top`, names): the best so far, and their positions. Of equal ones, the earlier stays ahead.
     scores, rows = np.empty((0, len(names)), np.float32), np.empty((0, len(names)), np.intp)
-    waiting, searched, unreadable = [], 0, []
+    waiting, searched, unreadable = list[int](), 0, list[UnreadableImageError]()
     for part in tagger.file_parts(paths, "Searching"):
         searched += len(part.read)
         unreadable += part.errors.values()

@@ -16,18 +16,22 @@ from carving.models.decide import Outputs
 from tests.annotate.collection import CONCEPTS, train_words
 from tests.support import ROOT, contents, read_csv
 
-# Runs `carve`, which kills itself just before its n-th rename: the last moment at which a file is unfinished.
+# Runs `carve`, which kills itself at its n-th batch of features, or just before its manifest is in place.
 KILLED = """
 import os, sys
 from carving.cli import main
-from carving.backbones import cache
-cache.SHARD_SECONDS, left, rename = 0, int(sys.argv[1]), os.replace
-def dying(*paths):
+from carving.backbones import cache, spread
+cache.SAVE_SECONDS, left, rename, batches = 0, int(sys.argv[1]), os.replace, spread.feature_batches
+def dying(*arguments):
     global left
-    left -= 1
-    left or os.kill(os.getpid(), 9)
-    rename(*paths)
-os.replace = dying
+    for batch in batches(*arguments):
+        left -= 1
+        left or os.kill(os.getpid(), 9)
+        yield batch
+def unfinished(source, target):
+    int(sys.argv[1]) and os.path.basename(target) == "annotator.json" and os.kill(os.getpid(), 9)
+    rename(source, target)
+os.replace, spread.feature_batches = unfinished, dying
 status = main(sys.argv[2:])
 assert "torch" not in sys.modules
 sys.exit(status)
@@ -63,8 +67,8 @@ def test_each_format_still_opens(collection, version):
 
 def test_killed_again_and_again_it_ends_with_the_same_bytes(annotator, collection, tmp_path):
     out = tmp_path / "out"
-    for renames, status in ((7, -9), (13, -9), (0, 0)):  # among the features, and at the manifest
-        command = [sys.executable, "-c", KILLED, str(renames), *map(str, train_words(collection, out))]
+    for batches, status in ((3, -9), (10**6, -9), (0, 0)):
+        command = [sys.executable, "-c", KILLED, str(batches), *map(str, train_words(collection, out))]
         done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
         assert done.returncode == status, done.stderr
         if status:

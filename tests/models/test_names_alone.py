@@ -9,9 +9,10 @@ from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
 from carving import api
+from carving.backbones import features
 from carving.data.folder import DataFolder
 from carving.groups import Group, Groups
-from carving.models import name_chances, names_alone, tagger
+from carving.models import name_chances, names_alone
 from carving.models.name_chances import Company, Wording, chances
 from tests.support import read_csv
 
@@ -158,7 +159,7 @@ def test_the_company_is_a_fixed_sample(landscapes, tiny_best, weather, tmp_path,
     together, _ = scores(photos)
     (tmp_path / "broken.jpg").write_text("no picture")
     moved = [tmp_path / "broken.jpg", *(shutil.copy(one, tmp_path / one.name) for one in photos[::-1])]
-    monkeypatch.setattr(tagger, "CHUNK", 3)
+    monkeypatch.setattr(features, "CHUNK", 3)
     again, found = scores(moved)
     np.testing.assert_allclose(again, together, atol=1e-5)
     assert len(found.unreadable) == 1

@@ -14,7 +14,6 @@ import pytest
 from scipy.special import expit, logit, softmax
 
 from carving import api
-from carving.api.predicting import find
 from carving.backbones import open_named, spread
 from carving.backbones.features import file_features
 from carving.data import known_files
@@ -146,7 +145,7 @@ def test_every_command_finds_what_training_computed(landscapes, photos, tmp_path
     assert len(api.explain(landscapes.run, photos[:1], attributes=["sun"])) == 1
     monkeypatch.setattr(known_files, "load_image", None)
     assert api.extract(landscapes.run, photos[:1], tmp_path / "x.h5", blobs="features") == (1, [])
-    assert find(landscapes.run, photos[:1], names="a sun, at last").searched == 1
+    assert api.find(landscapes.run, photos[:1], names="a sun, at last").searched == 1
 
 
 def test_log_odds_are_those_of_the_chances_and_do_not_saturate():
@@ -159,7 +158,7 @@ def test_log_odds_are_those_of_the_chances_and_do_not_saturate():
 
 def test_top_lists_a_runs_attributes_in_the_order_of_their_chances(landscapes):
     folder = landscapes.tables["train"].with_suffix("")
-    scored, found = api.predict(landscapes.run, folder), find(landscapes.run, folder, top=150)
+    scored, found = api.predict(landscapes.run, folder), api.find(landscapes.run, folder, top=150)
     assert (list(found.best), found.searched) == (scored.attributes, 200)
     for column, matches in enumerate(found.best.values()):
         chances = scored.scores[[scored.images.index(image) for image in matches], column]
@@ -187,7 +186,6 @@ def test_names_alone_take_the_net_that_has_the_features(tiny_best, photos, tmp_p
     nets = {name: open_named(tiny_best) for name in ("siglip2-base", "fast")}
     nets["fast"].identity = "another"
     monkeypatch.setattr(names_alone, "open_named", nets.__getitem__)
-    monkeypatch.setattr(names_alone, "knows_names", nets.__contains__)
     caplog.set_level("INFO")
     for net, count, chosen in (("fast", 0, None), ("fast", 9, "fast"), ("siglip2-base", 9, "siglip2-base")):
         file_features(nets[net], photos[:count], known_files.Loader(256, 256), Unreadable())
