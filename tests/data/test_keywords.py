@@ -238,6 +238,15 @@ def test_our_sidecar_does_not_hide_what_the_photo_gains_or_loses_later(photo, si
     assert tags_of(sidecar)["Rating"] == (2 if is_touched else 5)
 
 
+def test_our_sidecar_follows_a_keyword_that_is_moved_in_the_photo(photo):
+    write(photo, "HierarchicalSubject=Sand|Beach")
+    add_keywords(photo, [SUN])
+    write(photo, "HierarchicalSubject=Places|Beach")
+    assert keywords_of(photo) == Keywords([BEACH], [SUN], [], [])
+    add_keywords(photo, [])
+    assert all(shown == {"Places|Beach", "sun"} for shown in shown_by_apps(photo).values())
+
+
 def test_a_sidecar_without_a_tree_does_not_come_to_hide_the_photos(photo, sidecar):
     write(photo, "HierarchicalSubject=pets|cat")
     exiftool("-Subject=granny", sidecar)

@@ -1,7 +1,5 @@
 """The keywords of a photo library: read from a photo and its sidecars, and written to the sidecars."""
 
-from pathlib import Path
-
 from carving.data.keywords.lists import KeywordPath
 from carving.data.keywords.reading import Keywords, keywords_of, metadata_stamp
 from carving.data.keywords.writing import TakenBack, add_keywords, remove_keywords
@@ -17,7 +15,3 @@ __all__ = [
     "metadata_stamp",
     "remove_keywords",
 ]
-
-
-def read_keywords(photo: Path) -> list[str]:
-    return [path[-1] for path in keywords_of(photo).own]

@@ -36,6 +36,7 @@ from carving.data.keywords.lists import (
 )
 from carving.data.sidecars import namesakes, read_sidecar, sidecars_of
 from carving.data.xmp import EMPTY, DamagedXmpError, Packet
+from carving.files import short_digest
 
 MARK = "carving:Record"
 PHOTO = "photo"  # stands for all the lists within the photo
@@ -105,6 +106,17 @@ class Document:
     @property
     def every(self) -> list[KeywordPath]:
         return [path for paths in self.lists.values() for path in paths]
+
+    def unmarked(self) -> Packet:
+        packet = Packet(self.packet.content)
+        packet.remove(MARK)
+        return packet
+
+    @cached_property
+    def is_all_ours(self) -> bool:
+        """Whether a sidecar is yet to be made, or we made it and nobody has changed it."""
+        created = self.mark.created if self.mark else ""
+        return not self.content or (bool(created) and created == short_digest(self.unmarked().content))
 
     def missing(self) -> set[str]:
         """The checksums of the keywords that have left any list since it was marked."""
@@ -186,11 +198,24 @@ class Metadata:
             found |= (self._photo_had or set()) - set(map(checksum, levels(self.inner.every)))
         return found | (self.inner.missing() & checksums(self._marked.added))
 
+    def _listed(self) -> list[KeywordPath]:
+        if (
+            not (self.marks and self.embedded)
+            or self.shared
+            or not all(one.is_all_ours for one in self.sidecars)
+        ):
+            return folded([*(one.lists for one in self.sidecars), self.from_photo])
+        # The sidecars are only our copies, so the photo says where each of the user's keywords belongs.
+        known = levels(path for one in self.sidecars for path in one.every)
+        known |= levels(path for paths in self.from_photo.values() for path in paths)
+        return [
+            one for one in folded([self.inner.lists, {LIGHTROOM: self._marked.added}]) if leaf(one) in known
+        ]
+
     @cached_property
     def keywords(self) -> Keywords:
         marked = self._marked
-        found = folded([*(one.lists for one in self.sidecars), self.from_photo])
-        found = [path for path in found if checksum(path[-1]) not in self.gone]
+        found = [path for path in self._listed() if checksum(path[-1]) not in self.gone]
         about = levels([*found, *self.inner.every])
         ours = [path for path in marked.added if checksum(path[-1]) not in self.gone]
         ours = distinct([*ours, *(path for path in marked.withdrawn if leaf(path) in about)])

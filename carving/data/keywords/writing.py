@@ -96,18 +96,6 @@ def _first_of_each_name(paths: Iterable[KeywordPath]) -> list[KeywordPath]:
     return list(found.values())
 
 
-def _unmarked(sidecar: Document) -> Packet:
-    packet = Packet(sidecar.packet.content)
-    packet.remove(MARK)
-    return packet
-
-
-def _is_all_ours(sidecar: Document) -> bool:
-    """Whether it is to be made, or we made it and nobody has changed it."""
-    mark = sidecar.mark
-    return not sidecar.content or bool(mark and mark.created == short_digest(_unmarked(sidecar).content))
-
-
 def _take_out(packet: Packet, paths: list[KeywordPath], mark: Mark) -> None:
     """With the copies of their parents that an app has put into dc:subject since."""
     parents = [one for path in paths for one in path[:-1] if checksum(one) not in mark.seen.get(SUBJECT, ())]
@@ -127,7 +115,7 @@ def _unlisted(paths: Iterable[KeywordPath], there: Lists) -> list[KeywordPath]:
 def _starting_point(found: Metadata, sidecar: Document) -> Packet:
     """What an app would read if this sidecar were not there, less any keyword of ours."""
     assert found.embedded
-    source = next((one for one in found.sidecars if not _is_all_ours(one)), None)
+    source = next((one for one in found.sidecars if not one.is_all_ours), None)
     packet = Packet.joined([source.packet]) if source else found.embedded.as_sidecar()
     is_short = any(one and one.path.stem != found.photo.name for one in (source, sidecar))
     if is_short and has_twin(found.photo):  # these hold for one of the two files only
@@ -142,7 +130,7 @@ def _tagged(
     found: Metadata, sidecar: Document, wanted: list[KeywordPath]
 ) -> tuple[Change, list[KeywordPath]]:
     """And the keywords that are new to it."""
-    old, now, is_ours = sidecar.mark or Mark(), found.keywords, _is_all_ours(sidecar)
+    old, now, is_ours = sidecar.mark or Mark(), found.keywords, sidecar.is_all_ours
     deleted = set(map(leaf, found.ever_deleted))
     kept = [path for path in old.added if leaf(path) not in deleted]
     new = [path for path in wanted if leaf(path) not in set(map(leaf, kept))]
@@ -152,7 +140,7 @@ def _tagged(
         return Change(sidecar.path, sidecar.content, sidecar.content), []
 
     # One that is all ours is made anew, so that it hides nothing that the photo has gained since.
-    packet = _starting_point(found, sidecar) if is_ours else _unmarked(sidecar)
+    packet = _starting_point(found, sidecar) if is_ours else sidecar.unmarked()
     _take_out(packet, now.deleted, old)
     before, adding = lists_of(packet, kept), kept + new if is_ours else new
     hidden = _unlisted(now.own if is_ours else _from_photo(found), before)
@@ -180,8 +168,8 @@ def _tagged(
 
 def _untagged(found: Metadata, sidecar: Document) -> tuple[Change, list[KeywordPath]]:
     """And those of ours that cannot be taken back."""
-    old, now, is_ours = sidecar.mark or Mark(), found.keywords, _is_all_ours(sidecar)
-    packet = _unmarked(sidecar)
+    old, now, is_ours = sidecar.mark or Mark(), found.keywords, sidecar.is_all_ours
+    packet = sidecar.unmarked()
     _take_out(packet, [*now.ours, *now.deleted], old)
     after = lists_of(packet)
     for name, copies in old.copied.items():
@@ -214,10 +202,10 @@ def _with_mark(found: Metadata, sidecar: Document, packet: Packet, mark: Mark) -
     if found.embedded is None or sidecar is found.shared:
         seen[PHOTO] = set(old.seen.get(PHOTO, ()))
     mark = replace(mark, seen={name: sorted(seen[name]) for name in seen if seen[name]}, created=old.created)
-    if _is_all_ours(sidecar):
+    if sidecar.is_all_ours:
         was_empty = old.was_empty or (not sidecar.content and sidecar in found.sidecars)
         mark = replace(mark, created=short_digest(packet.content), was_empty=was_empty)
-    if mark == old and packet.content == _unmarked(sidecar).content:
+    if mark == old and packet.content == sidecar.unmarked().content:
         return sidecar.content
     packet.put(MARK, msgspec.json.encode(mark).decode())
     return packet.content
