@@ -3,7 +3,6 @@
 import itertools
 import logging
 import pickle
-import pkgutil
 import time
 import uuid
 import warnings
@@ -17,8 +16,7 @@ from typing import Any, Self, TypeVar
 
 from distributed import Client, Future, KilledWorker
 
-import carving
-from carving.cluster import jobs
+from carving.cluster import jobs, remote
 from carving.cluster.local import LocalWorkers, shares
 from carving.errors import CarveError, counted
 
@@ -26,12 +24,11 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-ANSWER_SECONDS = 10  # for a scheduler
 FIRST_WORKER_SECONDS = 10
 IDLE_SECONDS = 120  # without any worker, once the work has begun
 LOOK_SECONDS = 0.5
 AHEAD = 3  # jobs of a stream that are sent for each worker
-VERSION = "carving:__version__"
+DASK_LOGGERS = ("distributed", "tornado")
 GO_ON = "Run the same command again to go on."
 
 
@@ -63,39 +60,29 @@ class Workers:
 
     @cached_property
     def _client(self) -> Client:
-        for name in ("distributed", "tornado"):
-            self._stack.enter_context(_silenced(logging.getLogger(name)))
-        if self.is_local:
-            log.info("Starting %s.", counted(len(self._shares), "worker"))
+        self._stack.enter_context(_dask_silenced())
+        if isinstance(self.cluster, str):
+            address, security = self.cluster, None
+            remote.check_answers(address)
+        else:
+            log.info("Starting %s.", counted(self.cluster, "worker"))
             self._local = LocalWorkers(self._shares, self._stack)
-        address, security = (
-            (self._local.address, self._local.security) if self._local else (self.cluster, None)
-        )
-        try:
-            with warnings.catch_warnings(action="ignore"):  # a table of the packages that differ
-                client = Client(address, timeout=ANSWER_SECONDS, security=security, set_as_default=False)
-        except Exception as error:  # what listens there may be anything
-            raise CarveError(
-                f"No Dask scheduler answers at {address} ({error or type(error).__name__}). Check the "
-                "address, and for tls:// the certificates in Dask's configuration."
-            ) from None
+            address, security = self._local.address, self._local.security
+        with warnings.catch_warnings(action="ignore"):  # a table of the packages that differ
+            client = Client(address, timeout=remote.ANSWER_SECONDS, security=security, set_as_default=False)
         self._stack.callback(self._leave, client)
         client.subscribe_topic(self._topic, lambda event: self._news.put(event[1]))
         if not self.is_local:
-            try:
-                found = client.run_on_scheduler(pkgutil.resolve_name, VERSION)
-            except ImportError:
-                found = None
-            _check_version(f"The scheduler at {address}", found)
+            remote.check_scheduler(client)
         self._last_seen = time.monotonic()
         return client
 
     def _leave(self, client: Client) -> None:
         with suppress(Exception):  # the scheduler may be gone
             if not self.is_local and client.status == "running":
-                client.run(jobs.release, on_error="ignore", callback_timeout=ANSWER_SECONDS)
+                client.run(jobs.release, on_error="ignore", callback_timeout=remote.ANSWER_SECONDS)
         with suppress(Exception):
-            client.close(timeout=ANSWER_SECONDS)
+            client.close(timeout=remote.ANSWER_SECONDS)
 
     @contextmanager
     def _connection(self) -> Iterator[Client]:
@@ -112,10 +99,7 @@ class Workers:
         with self._connection() as client:
             present = set(client.nthreads())
             if not self.is_local and (new := list(present - self._present)):
-                versions = client.run(pkgutil.resolve_name, VERSION, workers=new, on_error="return")
-                for address, found in versions.items():
-                    if not isinstance(found, OSError):  # it has gone again
-                        _check_version(f"The worker {address}", found)
+                remote.check_workers(client, new)
         self._present, self._looked = present, time.monotonic()
         if self._local and self._local.failure:
             raise CarveError(
@@ -201,8 +185,8 @@ class Workers:
         with self._connection() as client:
             return list(client.run(jobs.answer, pickle.dumps(question), on_error="ignore").values())
 
-    def run(self, job: Callable[[], T]) -> T:
-        found: T = self.result(self.submit(job))
+    def run(self, job: Callable[[], T], label: str = "") -> T:
+        found: T = self.result(self.submit(job, label))
         return found
 
     def in_order(self, stream: Iterable[Callable[[], T]]) -> Iterator[T]:
@@ -221,19 +205,14 @@ class Workers:
 
 
 @contextmanager
-def _silenced(logger: logging.Logger) -> Iterator[None]:
-    usual = logger.handlers, logger.propagate
-    logger.handlers, logger.propagate = [logging.NullHandler()], False
+def _dask_silenced() -> Iterator[None]:
+    """Its loggers have handlers of their own. Whatever matters comes to the user as one `CarveError`."""
+    names = [name for name in list(logging.root.manager.loggerDict) if name.startswith(DASK_LOGGERS)]
+    usual = {one: (one.handlers, one.propagate) for one in map(logging.getLogger, names)}
+    for logger in usual:
+        logger.handlers, logger.propagate = [logging.NullHandler()], False
     try:
         yield
     finally:
-        logger.handlers, logger.propagate = usual
-
-
-def _check_version(who: str, found: object) -> None:
-    if found != carving.__version__:
-        has = f"deep-carving {found}" if isinstance(found, str) else "no deep-carving"
-        raise CarveError(
-            f"{who} has {has}, and this command has {carving.__version__}. Start the scheduler and its "
-            "workers from the same installation as the command."
-        )
+        for logger, (handlers, propagates) in usual.items():
+            logger.handlers, logger.propagate = handlers, propagates

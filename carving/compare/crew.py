@@ -66,7 +66,7 @@ class Crew(Trainer):
         sent, warm_ups = {one.plan: SentPlan.of(one) for one in nets}, SharedWarmUps(nets, self.out)
         # All runs get one kind of engine, and a loss that Caffe lacks decides which.
         decisive = sent[max(sent, key=lambda plan: bool(plan.method.loss.function))]
-        self._workers.run(self._job(errands.forecast, decisive, list(sent.values())))
+        self._workers.run(self._job(errands.forecast, decisive, list(sent.values())), "for one worker")
         for split in ("train", "val"):
             for plan in {plan.store(split): plan for plan in staged(sent)}.values():
                 _provide_store(plan, split)  # once, since the runs share it

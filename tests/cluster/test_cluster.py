@@ -24,7 +24,7 @@ from carving import api
 from carving.backbones import hardware, open_backbone, spread
 from carving.backbones.caffe_blob import CaffeBackbone
 from carving.backbones.sending import CPU_IMAGES
-from carving.cluster import checked, local, workers
+from carving.cluster import checked, local, remote, workers
 from carving.compare import errands
 from carving.data.images import UnreadableImageError
 from carving.engines.base import DivergedError
@@ -96,7 +96,7 @@ def test_local_workers_give_one_processs_features_though_one_is_killed(scratch, 
         assert 2 * int(threads[0]) <= max(2, os.cpu_count())
         opened = [listening(os.getpid()) - ports, *map(listening, ids)]
         assert [[port.ip for port in one] for one in opened] == [["127.0.0.1"]] * 3
-        with pytest.raises(OSError, match="reset|closed|Timed out"):  # without the command's key
+        with pytest.raises(OSError, match=r"reset|closed|Timed out"):  # without the command's key
             distributed.Client(f"tcp://127.0.0.1:{opened[0].pop().port}", timeout=0.3, set_as_default=False)
 
         batches = spread.feature_batches(backbone, (taken.append(1) or image for image in IMAGES))
@@ -171,16 +171,18 @@ def address(tmp_path_factory):
 
 
 def test_an_address_without_a_scheduler_or_workers_is_refused(data, tmp_path, monkeypatch, carve):
-    monkeypatch.setattr(workers, "ANSWER_SECONDS", 0.5)
+    monkeypatch.setattr(remote, "ANSWER_SECONDS", 0.5)
     words = ["train", data.path, "--out", tmp_path / "run", "--net", "low-level", "--cluster"]
-    with socket.socket() as unused:
-        unused.bind(("127.0.0.1", 0))
-        said = carve(*words, f"127.0.0.1:{unused.getsockname()[1]}", status=1).err
-    assert said.startswith("error: No Dask scheduler answers at 127.0.0.1:")
-    assert said.count("\n") == 1
+    with socket.socket() as mute:
+        mute.bind(("127.0.0.1", 0))
+        for _ in ("closed", "listening"):
+            said = carve(*words, f"127.0.0.1:{mute.getsockname()[1]}", status=1).err
+            assert said.startswith("error: No Dask scheduler answers at 127.0.0.1:")
+            assert said.count("\n") == 1
+            mute.listen()
     assert not (tmp_path / "run").exists()
     monkeypatch.setattr(workers, "FIRST_WORKER_SECONDS", 0)
-    monkeypatch.setattr(workers, "ANSWER_SECONDS", 60)
+    monkeypatch.setattr(remote, "ANSWER_SECONDS", 60)
     with scheduler_in(tmp_path) as empty:
         assert "has had no workers" in carve(*words, empty.scheduler_address, status=1).err
 
