@@ -168,6 +168,15 @@ def test_format_3_keeps_its_group_audit_and_promise_and_goes_on(tmp_path):
     assert run.remarks()[0] == then["remarks"][0]
 
 
+def test_a_keyword_folder_of_format_4_keeps_its_noes_and_its_choice(tmp_path):
+    released = shutil.copytree(ROOT / "tests/fixtures/v4", tmp_path / "moved")
+    data, before = released / "data", labels_in(released / "data")
+    assert [before[stem] for stem in ("0", "1", "18", "19")] == [{"blue", "-red"}, {"green"}, {"-red"}, set()]
+    added = api.add(data, released / "library")
+    assert (added.images, added.changed, added.attributes, labels_in(data)) == (0, 0, [], before)
+    assert keyword_paths(DataFolder(data)) == {name: ("Colours", name) for name in ("blue", "green", "red")}
+
+
 def test_a_keyword_folder_of_format_3_drops_its_parent_and_person_and_goes_on(tmp_path):
     released = shutil.copytree(ROOT / "tests/fixtures/v3-more", tmp_path / "moved")
     data, library, run = (released / name for name in ("keyword-data", "library", "keyword-run"))

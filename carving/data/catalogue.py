@@ -27,6 +27,7 @@ class Entry:
     people: Sequence[str] = ()
     picture: str = ""  # its digest
     labels: Sequence[str] = ()  # the attributes that its keywords gave the picture
+    ours: Sequence[KeywordPath] = field(default=(), compare=False)  # only of a file that was just read
 
 
 Catalogue = dict[str, Entry]  # by `place_of`
@@ -72,7 +73,7 @@ def photos_in(folder: Path, besides: Collection[Path]) -> tuple[list[Path], list
     photos = walk.images(folder)
     del walk.passed_over[".xmp"]  # they are read
     folders = {photo.parent for photo in photos}
-    wanted = {one for one in folders if others.isdisjoint([real := one.resolve(), *real.parents])}
+    wanted = {one for one in folders if not any(map(one.resolve().is_relative_to, others))}
     return [photo for photo in photos if photo.parent in wanted], walk.notes()
 
 
@@ -84,7 +85,7 @@ def read_changed(photos: Sequence[Path], known: Catalogue, unreadable: Unreadabl
         if known and (was := known.get(place_of(photo))) and was.stamp == stamp:
             return None
         found = keywords_of(photo)
-        return Entry(stamp, list(found.own), list(found.deleted), list(found.people))
+        return Entry(stamp, list(found.own), list(found.deleted), list(found.people), ours=found.ours)
 
     found = {photos[row]: one for row, one in unreadable.read(read, photos, "Reading keywords") if one}
     unreadable.refuse()

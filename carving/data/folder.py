@@ -193,11 +193,10 @@ class DataFolder:
         labels = self.split(split).labels if labels is None else labels
         if split == "test" or not self.deletions:
             return labels
-        deleted, cells, columns = list(self.deletions), labels.cells.copy(), defaultdict(list)
-        for (picture, _), column in zip(
-            deleted, columns_of([one for _, one in deleted], labels.names), strict=True
-        ):
-            columns[picture] += [column] * int(column >= 0)
+        pictures, names = zip(*self.deletions, strict=True)
+        cells, columns = labels.cells.copy(), defaultdict[str, list[int]](list)
+        for picture, column in zip(pictures, columns_of(names, labels.names).tolist(), strict=True):
+            columns[picture] += [column] * (column >= 0)
         for row, picture in enumerate(self.images(split).digests()):
             for column in columns.get(picture, ()):
                 cells[row, column] = NO if cells[row, column] == UNKNOWN else cells[row, column]

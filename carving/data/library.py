@@ -56,10 +56,10 @@ def _noes(data: DataFolder) -> tuple[dict[str, set[str]], dict[str, set[str]]]:
     for split in data.record.splits:
         _, groups = data.images(split).pictures.groups()
         labels = data.groups.settled(data.with_deletions(split).united(groups))[groups]
-        digests, has_noes = data.images(split).digests(), labels.no.any(axis=1)
+        digests, has_noes = data.images(split).digests(), np.asarray(labels.no.any(axis=1))
         for row, picture in enumerate(digests):
             by_picture[picture].update(labels.names_in(row, NO) if has_noes[row] else ())
         with suppress(CarveError):  # its list of files is damaged
-            for row in np.flatnonzero([bool(by_picture[picture]) for picture in digests]):
+            for row in np.flatnonzero([bool(by_picture[picture]) for picture in digests]).tolist():
                 by_place[place_of(data.sources(split)[row])] |= by_picture[digests[row]]
     return dict(by_picture), dict(by_place)

@@ -59,10 +59,9 @@ def update_library(data: DataFolder, given: LibraryPhotos, unreadable: Unreadabl
     read, known = read_changed(given.photos, catalogue, unreadable), whole.record.attributes
     rows = len(read) + sum(split.rows for split in data.record.splits.values())
     check_amount(rows, len(known))
-    offer = Offer(
-        list(read), Labels.of(known, np.zeros((len(read), len(known)), bool)), ["train"] * len(read)
-    )
-    with matched(whole, offer, unreadable) as match:
+    # What the keywords mean depends on the whole library, so the pictures are matched first.
+    unknown = Labels.of(known, np.zeros((len(read), len(known)), bool))
+    with matched(whole, Offer(list(read), unknown, ["train"] * len(read)), unreadable) as match:
         update, read = match.update, {file.absolute(): entry for file, entry in read.items()}
         fresh = {
             place_of(file): replace(read[file], picture=picture)
@@ -127,7 +126,7 @@ class _Month:
         self.gained, self.lost = self.yeses - had, {cell for cell in had - self.yeses if cell[0] in shown}
         earlier = {(self.version(picture), name) for picture, name in data.deletions}
         deleted = self._cells(deletions_in(self.now.values(), self.vocabulary))
-        self.noes = (earlier | deleted | self._taken_off()) - self.yeses
+        self.noes = (earlier - self._put_back() | deleted | self._taken_off()) - self.yeses
         self.new_noes = self.noes - earlier
 
     def version(self, picture: str) -> str:
@@ -176,6 +175,15 @@ class _Month:
                 found.append(was)
         return self._cells(yeses_in(found))
 
+    def _put_back(self) -> set[Cell]:
+        """One of ours that was deleted and is there again is no longer a no, and still no yes."""
+        return self._cells(
+            (one.picture, name)
+            for place, one in self.fresh.items()
+            if (was := self._was.get(place))
+            for name in self.vocabulary.written_for(set(was.deleted) & set(one.ours))
+        )
+
     def changes(self) -> Changes:
         places = self._stored.keys() | self.now.keys()
         entries = {
@@ -214,10 +222,8 @@ def _without_unwanted(record: DataRecord, vocabulary: Vocabulary) -> DataRecord:
 def _relabel(data: DataFolder, update: Update, month: _Month, empty: bool, record: DataRecord) -> set[str]:
     """Puts the keywords into the update's rows, and adds those that they change. Returns their pictures."""
     names, fresh = update.attributes, {one.picture for one in month.fresh.values()}
-    groups, column = (
-        Groups(data.record.groups, names, data.record.renamed),
-        {one: n for n, one in enumerate(names)},
-    )
+    groups = Groups(data.record.groups, names, data.record.renamed)
+    column = {name: number for number, name in enumerate(names)}
     said: dict[str, dict[int, int]] = defaultdict(dict)
     for cells, value in ((month.lost, UNKNOWN), (month.yeses, YES)):
         for cell in cells:
@@ -260,7 +266,7 @@ def _relabel(data: DataFolder, update: Update, month: _Month, empty: bool, recor
 
 def _with_keywords(cells: np.ndarray, said: Mapping[int, int], groups: Groups) -> np.ndarray:
     """A keyword overrules "none of these", and another value of its group."""
-    new = cells * (YES not in said.values() or not (cells == NO).all())
+    new: np.ndarray = cells * (YES not in said.values() or not (cells == NO).all())
     for column, value in said.items():
         if value == YES and groups:
             rivals = groups.rivals(column)

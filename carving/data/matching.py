@@ -118,7 +118,7 @@ class Match:
 
     def _read_digest(self, file: Path | None) -> str | None:
         if not file or file in self._shown:
-            return file and self._shown[file]
+            return self._shown[file] if file else None
         with suppress(UnreadableImageError):
             return (file.exists() and self._known.digests([file])[0]) or self._loader.with_digest(file)[0]
         return None

@@ -150,6 +150,16 @@ def test_keywords_come_and_go_as_the_library_and_the_choice_change(library):
     assert api.add(data, folder, only="").attributes == ["beach"]
 
 
+def test_a_deletion_that_is_undone_is_neither_a_no_nor_a_yes(library):
+    folder, photos, data = library
+    add_keywords(photos[20], [("Pets", "cat")])
+    written = sidecar(photos[20]).read_bytes()
+    delete(photos[20], "cat"), api.add(data, folder)
+    assert labels_in(data)["20"] == {"-cat"}
+    sidecar(photos[20]).write_bytes(written), api.add(data, folder)
+    assert labels_in(data)["20"] == set()
+
+
 def test_a_correction_counts_while_an_old_copy_of_the_library_is_still_there(library, tmp_path):
     folder, _, data = library
     copy = shutil.copytree(folder, tmp_path / "new drive")
