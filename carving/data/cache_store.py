@@ -1,7 +1,7 @@
 """The cache on disk: bytes under keys, in one SQLite file of a limited size.
 
-Each entry has the time at which the last command that used it began. A command holds a lock file that is
-named after that time, so whatever is older than every held lock is in nobody's use, and may go.
+Each entry has the time at which the last command that used it began. So whatever is older than every
+running command is in nobody's use, and may go.
 
 A cache is never the reason for a wrong result. An entry with a wrong checksum counts as missing, a damaged
 file is begun again, and one that cannot be written is still read, with a temporary one beside it.
@@ -11,11 +11,9 @@ import atexit
 import logging
 import os
 import re
-import shutil
 import sqlite3
 import threading
 import time
-import uuid
 import weakref
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -24,16 +22,15 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import filelock
-
+from carving.data import cache_holds
 from carving.errors import CarveError
 from carving.files import batched, cache_folder, short_digest
 
 log = logging.getLogger(__name__)
 
 FILE = "features.sqlite"
-RUNNING = "running"  # the folder of the lock files
-OLD_LAYOUT = "features"  # a folder that releases up to 0.3 filled
+# What releases up to 0.3 wrote. The patterns are narrow, since the cache may be in a folder of the user's.
+OLD_FOLDERS, OLD_FILES = f"features/*-{'[0-9a-f]' * 24}", f"*{'[0-9]' * 20}-*.h5*"
 SIZE_SETTING, DEFAULT_SIZE = "CARVING_CACHE_SIZE", "10GB"
 UNITS = {"m": 10**6, "g": 10**9, "t": 10**12}
 KEYS_AT_ONCE = 256  # a read locks out the writers, so it is kept short
@@ -56,7 +53,6 @@ COMMIT;
 """
 
 _to_trim: set[Path] = set()  # when this process ends
-_locks: dict[Path, filelock.BaseFileLock] = {}  # that this process holds
 
 
 def size_limit() -> int:
@@ -107,7 +103,7 @@ class Store:
         if self._is_shared and not self._was_damaged and not self._was_examined:
             self._was_examined = True
             if self._select(self._databases[0], "PRAGMA integrity_check(1)", []) not in ([], [("ok",)]):
-                self._recover(sqlite3.DatabaseError("it is damaged"), is_damage=True)
+                self._recover(_damage())
         return not self._was_damaged
 
     def has_any(self, prefix: str) -> bool:
@@ -135,7 +131,7 @@ class Store:
         fits = True
         with self._turn, self._surviving(database := self._databases[0]):
             if self._is_shared and _sizes(database)[1] + self._old_bytes(database) > self._limit:
-                shutil.rmtree(self.folder / OLD_LAYOUT, ignore_errors=True)
+                self._remove_old()
                 while not (fits := _sizes(database)[0] <= self._limit) and self._evict(database):
                     pass
                 while (sizes := _sizes(database))[1] > max(self._limit, sizes[0]):
@@ -161,14 +157,17 @@ class Store:
         except sqlite3.Error as error:
             self._recover(error)
 
-    def _recover(self, error: Exception, is_damage: bool = False) -> None:
+    def _recover(self, error: Exception) -> None:
         """What was open stays so, for the entries that were found in it."""
         if not self._is_shared:
             raise CarveError(
                 f"Features cannot be written to {self.folder}, nor to a temporary file: {error}. "
                 "Make room there, or name another folder in CARVING_CACHE."
             ) from None
-        if (is_damage or getattr(error, "sqlite_errorcode", 0) & 0xFF in DAMAGE) and not self._was_damaged:
+        if (code := getattr(error, "sqlite_errorcode", 0)) == sqlite3.SQLITE_READONLY_DBMOVED:
+            self._is_held = False  # somebody has deleted the file, or begun it again
+            return self._open()
+        if code & 0xFF in DAMAGE and not self._was_damaged:
             self._was_damaged, self._is_held = True, False
             with suppress(OSError):
                 (self.folder / FILE).unlink(missing_ok=True)
@@ -208,13 +207,9 @@ class Store:
 
     def _begin(self, database: sqlite3.Connection) -> None:
         database.execute("BEGIN IMMEDIATE")
-        if self._is_shared and not self._is_held:  # now, while nobody can be looking for unheld locks
+        if self._is_shared and not self._is_held:
             try:
-                (self.folder / RUNNING).mkdir(exist_ok=True)
-                self._oldest_running()
-                path = self.folder / RUNNING / f"{self._began}-{uuid.uuid4().hex}"
-                _acquire(path)
-                weakref.finalize(self, _release, path)
+                weakref.finalize(self, cache_holds.release, cache_holds.hold(self.folder, self._began))
             except BaseException:
                 database.rollback()
                 raise
@@ -236,11 +231,11 @@ class Store:
 
     def _insert(self, database: sqlite3.Connection, key: str, content: bytes) -> None:
         """If another command was quicker, its bytes stay: it has begun to use them."""
-        ((number,),) = database.execute(
-            "INSERT INTO entries (key, used) VALUES (?, ?) "
-            "ON CONFLICT (key) DO UPDATE SET used = max(used, excluded.used) RETURNING id",
-            (key, self._began),
-        ).fetchall()
+        database.execute("INSERT OR IGNORE INTO entries (key, used) VALUES (?, ?)", (key, self._began))
+        database.execute("UPDATE entries SET used = ?2 WHERE key = ?1 AND used < ?2", (key, self._began))
+        if not (entry := database.execute("SELECT id FROM entries WHERE key = ?", (key,)).fetchone()):
+            raise _damage()
+        number = entry[0]
         was = database.execute("SELECT checksum, content FROM contents WHERE id = ?", (number,)).fetchone()
         if not (was and _is_whole(key, *was)):
             database.execute(
@@ -252,33 +247,30 @@ class Store:
             database.execute("BEGIN IMMEDIATE")
             oldest = database.execute(
                 "SELECT id FROM entries WHERE used < ? ORDER BY used, id LIMIT ?",
-                (self._oldest_running(), KEYS_AT_ONCE),
+                (cache_holds.oldest(self.folder), KEYS_AT_ONCE),
             ).fetchall()
             for row in oldest:
                 if _sizes(database)[0] > self._limit:
                     database.execute("DELETE FROM entries WHERE id = ?", row)
         return bool(oldest)
 
-    def _oldest_running(self) -> int:
-        """When it began. The files of killed commands are removed."""
-        times = [2**63 - 1]
-        for path in self.folder.glob(f"{RUNNING}/[0-9]*-*"):
-            try:
-                _acquire(path)
-                _release(path)
-            except OSError:  # which filelock's Timeout is
-                times.append(int(path.name.partition("-")[0]))
-        return min(times)
+    def _remove_old(self) -> None:
+        for folder in self.folder.glob(OLD_FOLDERS):
+            with suppress(OSError):
+                for file in folder.glob(OLD_FILES):
+                    file.unlink(missing_ok=True)
+                folder.rmdir()
+                folder.parent.rmdir()
 
     def _old_bytes(self, database: sqlite3.Connection) -> int:
         """They are added up once, and again only if an earlier release has written there since."""
-        if not (folders := sorted(self.folder.glob(f"{OLD_LAYOUT}/*"))):
+        if not (folders := sorted(self.folder.glob(OLD_FOLDERS))):
             return 0
         with suppress(FileNotFoundError):  # another command is removing them
             key = f"old/{short_digest(repr([one.stat().st_mtime_ns for one in folders]).encode())}"
-            if found := dict(self.read_again([key], check=True)):
+            if found := dict(self.read([key])):
                 return int(found[key])
-            total = sum(file.stat().st_size for folder in folders for file in folder.glob("*"))
+            total = sum(file.stat().st_size for folder in folders for file in folder.glob(OLD_FILES))
             with database:
                 database.execute("BEGIN IMMEDIATE")
                 self._insert(database, key, b"%d" % total)
@@ -296,6 +288,12 @@ def _prepare(database: sqlite3.Connection) -> None:
         with database:
             database.executescript(SCHEMA)
     database.executescript("PRAGMA secure_delete = OFF; PRAGMA cell_size_check = ON")
+
+
+def _damage() -> sqlite3.Error:
+    error = sqlite3.DatabaseError("it is damaged")
+    error.sqlite_errorcode = sqlite3.SQLITE_CORRUPT
+    return error
 
 
 def _close(databases: Iterable[sqlite3.Connection]) -> None:
@@ -324,25 +322,9 @@ def _sizes(database: sqlite3.Connection) -> tuple[int, int]:
     return (pages - free) * size, pages * size
 
 
-def _acquire(path: Path) -> None:
-    if path in _locks:
-        raise filelock.Timeout(str(path))
-    lock = filelock.FileLock(path, thread_local=False)
-    lock.acquire(blocking=False)
-    _locks[path] = lock
-
-
-def _release(path: Path) -> None:
-    if lock := _locks.pop(path, None):
-        lock.release()
-        with suppress(OSError):
-            path.unlink()
-
-
 @atexit.register
 def _trim_at_exit() -> None:
-    for path in list(_locks):
-        _release(path)
+    cache_holds.release_all()
     for folder in _to_trim:
         with suppress(CarveError):
             if (folder / FILE).exists():

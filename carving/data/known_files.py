@@ -90,7 +90,8 @@ class KnownFiles:
             try:
                 found = read(file)
             except UnreadableImageError as error:
-                return None, error
+                error.__context__ = None  # its frames would keep the store, and so its entries, in use
+                return None, error.with_traceback(None)
             return before if before == self._key(file) else None, found
 
         groups = batched(files, min(GROUP, 1 + len(files) // GROUP**2))

@@ -1,6 +1,7 @@
 import gc
 import os
 import resource
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -16,7 +17,7 @@ from carving.backbones import cache
 from carving.backbones.base import Backbone, JoinedBackbone
 from carving.backbones.cache import FeatureCache, Shelf, cached_features
 from carving.backbones.features import file_parts, pixel_features
-from carving.data import cache_store, known_files
+from carving.data import cache_holds, cache_store, known_files
 from carving.data.cache_store import Store
 from carving.data.known_files import KnownFiles, Loader
 from carving.errors import CarveError
@@ -120,6 +121,15 @@ def test_two_commands_at_once_both_keep_their_work():
     assert fetch(range(30)) == []
 
 
+def test_a_cache_that_is_deleted_meanwhile_is_begun_again(folder):
+    command = FeatureCache(RawPixels())
+    command.add([("image 0", IMAGES[0])])
+    shutil.rmtree(folder)
+    command.add([("image 1", IMAGES[1])])
+    np.testing.assert_array_equal(command.rows(["image 0", "image 1"]), IMAGES[:2].reshape(2, 12))
+    assert fetch([0, 1]) == [0]
+
+
 def test_a_damaged_row_is_computed_again(folder, caplog):
     fetch(range(24))
     file, row = folder / cache_store.FILE, IMAGES[9].astype("<f4").tobytes()
@@ -190,14 +200,16 @@ def kept(folder, name):
 
 def test_the_old_layout_goes_first_and_then_what_was_used_longest_ago(folder, monkeypatch):
     monkeypatch.setenv("CARVING_CACHE_SIZE", "2MB")
-    (old := folder / "features/net-1").mkdir(parents=True)
-    (old / "shard.h5").write_bytes(bytes(10 * ROW))
+    (old := folder / f"features/net-{'e' * 24}").mkdir(parents=True)
+    (old / f"{'1' * 20}-a1-b2.h5").write_bytes(bytes(10 * ROW))
+    (mine := folder / "features/mine.h5").touch()
     put("a", 10), put("b", 10)
     assert old.exists()
     put("c", 10)
     assert (old.exists(), [kept(folder, name) for name in "abc"]) == (False, [10, 10, 10])
     assert len(list(Store().read([f"a{row}" for row in range(10)]))) == 10
     put("d", 10)
+    assert mine.exists()
     assert [kept(folder, name) for name in "acd"] == [10, 10, 10]
     assert 0 < kept(folder, "b") < 10
     assert (folder / cache_store.FILE).stat().st_size <= 2 * 10**6
@@ -242,7 +254,7 @@ def test_processes_keep_their_rows_until_they_end_or_are_killed(folder, monkeypa
         killed.kill(), killed.wait()
         other.communicate(b"\n")
     assert (folder / cache_store.FILE).stat().st_size <= 500_000
-    assert not list((folder / cache_store.RUNNING).iterdir())
+    assert not list((folder / cache_holds.RUNNING).iterdir())
 
 
 @pytest.fixture
@@ -296,6 +308,12 @@ def test_a_change_within_one_tick_or_during_the_reading_is_not_missed(photos, mo
     list(known.learn(lambda _: ("too fresh", None), files[2:3]))
     monkeypatch.setattr(time, "time_ns", lambda: 2**62)
     assert known.digests(files[:3]) == [None, "settled", None]
+
+
+def test_a_finished_job_holds_nothing(photos, folder):
+    files = [*photos[0][:9], folder / "missing.png"]
+    errors = [part.errors for part in file_parts(RawPixels(), files, Loader(2, 2), "")]
+    assert (list(errors[0]), list((folder / cache_holds.RUNNING).iterdir())) == ([9], [])
 
 
 def test_a_stopped_batch_goes_on_where_it_was(photos):

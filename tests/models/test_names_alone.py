@@ -12,7 +12,7 @@ from carving import api
 from carving.backbones import features
 from carving.data.folder import DataFolder
 from carving.groups import Group, Groups
-from carving.models import name_chances, names_alone
+from carving.models import name_chances, names_alone, tagger
 from carving.models.name_chances import Company, Wording, chances
 from tests.support import read_csv
 

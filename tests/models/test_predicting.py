@@ -195,3 +195,13 @@ def test_names_alone_take_the_net_that_has_the_features(tiny_best, photos, tmp_p
         in caplog.text
     )
     assert api.Names("sun", "fast").for_photos(photos).net == "fast"
+
+
+def test_json_tells_what_a_dry_run_would_add(carve, own_landscapes, tmp_path):
+    new = sorted(own_landscapes.tables["test"].with_suffix("").iterdir())[:8]
+    (folder := tmp_path / "library").mkdir()
+    files = {Path(shutil.copy(photo, folder)) for photo in new}
+    found = lines(carve("predict", own_landscapes.run, folder, "--json", "--xmp", "--dry-run"))
+    assert {Path(line["image"]) for line in found} == files == set(folder.iterdir())
+    assert any(line["added"] for line in found)
+    assert all(set(line["added"]) <= set(line["tags"]) for line in found)
