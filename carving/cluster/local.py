@@ -30,7 +30,7 @@ PROGRAM = (
 )
 
 
-class _Scheduler(WithoutHttp, Scheduler):  # type: ignore[misc]
+class _Scheduler(WithoutHttp, Scheduler):
     pass
 
 

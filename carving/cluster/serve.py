@@ -27,7 +27,7 @@ class WithoutHttp:
         pass
 
 
-class _Worker(WithoutHttp, Worker):  # type: ignore[misc]
+class _Worker(WithoutHttp, Worker):
     pass
 
 

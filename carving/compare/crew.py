@@ -83,7 +83,8 @@ class Crew(Trainer):
 
     def _in_turn(self, jobs: Sequence[_Job]) -> Iterator[tuple[_Job, Any]]:
         """A free worker gets the first job that can start."""
-        waiting, running, ended = list(jobs), {}, set()
+        waiting, ended = list(jobs), set[_Job]()
+        running: dict[Any, _Job] = {}  # by future
         while waiting or running:
             ready = [job for job in waiting if not job.after or job.after in ended]
             for job in ready[: max(0, self._workers.count - len(running))]:

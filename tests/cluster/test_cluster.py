@@ -32,7 +32,7 @@ from carving.engines.card_list import visible_cards
 from carving.errors import CarveError
 from carving.training.run import Run
 from tests.cluster import toys
-from tests.support import ROOT, TINY_NET, final_weights
+from tests.support import ROOT, TINY_NET, final_weights, rows_of, table
 
 IMAGES = list(np.random.default_rng(0).integers(0, 256, (7 * CPU_IMAGES + 3, 3, 20, 20), np.uint8))
 # A researcher's method, which the first time has its process killed in the middle of a run.
@@ -203,6 +203,20 @@ def test_predict_through_a_scheduler(address, plain_head, scenes, tmp_path, monk
         found.append(api.predict(plain_head, photos, cluster=cluster).scores)
     assert (len(photos), len(sizes)) == (20, 2)
     np.testing.assert_array_equal(*found)
+
+
+def test_train_and_annotate_spread_their_features(address, data, scenes, tmp_path, monkeypatch, carve):
+    rows = rows_of(scenes["train"])
+    texts = table(tmp_path / "texts.csv", rows, ("image", "text"))
+    (concepts := tmp_path / "concepts.txt").write_text("\n".join({name for _, name in rows}))
+    monkeypatch.setattr(type(open_backbone("low-level")), "feature_batches", None)  # in this process
+    for command in (
+        ["train", data.path, "--net"],
+        ["annotate", "train", texts, "--concepts", concepts, "--backbone"],
+    ):
+        monkeypatch.setenv("CARVING_CACHE", str(tmp_path / f"cache-{command[0]}"))
+        carve(*command, "low-level", "--out", tmp_path / command[0], "--cluster", address)
+        assert any((tmp_path / f"cache-{command[0]}").iterdir())
 
 
 def test_a_caffe_backbone_spreads(address, carved, caffe):

@@ -174,6 +174,15 @@ def test_seeds_that_change_nothing_still_give_an_interval_over_the_images(data, 
     assert gap.low < gap.mean < gap.high
 
 
+def test_a_head_is_fitted_once_and_counts_as_one_seed(data, carve, tmp_path):
+    words = ["compare", data.path, "--out", tmp_path, "--net", "low-level", "--methods", "sigmoid"]
+    assert "Run 1 of 1: sigmoid\n" in carve(*words, "--seeds", 2).err
+    later = carve(*words, "--seed", 7)
+    assert "has already finished" in later.err
+    assert "+-" not in later.out
+    assert [row["seeds"] for row in read_csv(tmp_path / "results.csv")] == ["1"]
+
+
 def test_one_seed_has_no_spread(data, carve, tmp_path):
     words = ["--net", TINY_NET, "--methods", "frequencies", "--seeds", 1, "--json"]
     summary = json.loads(carve("compare", data.path, "--out", tmp_path / "out", *words).out)["rows"][1]["map"]
