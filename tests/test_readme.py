@@ -7,7 +7,7 @@ import subprocess
 import urllib.request
 
 from carving import api
-from carving.data.keywords import read_keywords
+from carving.data.keywords import keywords_of
 from tests.support import CARVE, ROOT, page_text, read_csv
 
 
@@ -37,7 +37,7 @@ def test_every_command_of_the_short_path(landscapes, tiny_best, carve, tmp_path,
     assert f"Given labels found {100 * scores.pooled_recall:.1f}%" in said
     assert "Precision at K" not in said  # with one label for each photo, nothing shows a tag to be wrong
     (tags,) = api.predict("runs/photos", "new-photos").tags().values()
-    assert set(read_keywords(tmp_path / "new-photos/a.jpg")) == set(tags)
+    assert {path[-1] for path in keywords_of(tmp_path / "new-photos/a.jpg").ours} == set(tags)
 
     printed = []
     for program in re.findall(r"```python\n(.*?)```", (ROOT / "docs/shipping.md").read_text(), re.DOTALL):

@@ -82,11 +82,12 @@ class SiglipBackbone(Tower, NamedBackbone):
         # The identity is only the image tower's. With a preset's name, it tells the text tower too.
         revision = self._recipe.revision
         tower = "" if revision in (None, REVISIONS.get(self._recipe.source)) else f"-{revision}"
-        identity = f"texts-{self.identity_in(self.float_precision)}{tower}"
+        here = self.on(hardware.local())  # texts are too few for a cluster
+        identity = f"texts-{self.identity_in(here.float_precision)}{tower}"
         cache = FeatureCache(Shelf(f"{self.name.replace(SMALL, '', 1)}-texts", identity, self.blocks[0]))
         keys = [short_digest(text.encode(errors="replace")) for text in texts]
         if missing := cache.missing(keys):
-            cache.store([keys[row] for row in missing], self._embedded([texts[row] for row in missing]))
+            cache.store([keys[row] for row in missing], here._embedded([texts[row] for row in missing]))
         return cache.features(keys).array()
 
     def _embedded(self, texts: list[str]) -> Floats:
@@ -97,10 +98,9 @@ class SiglipBackbone(Tower, NamedBackbone):
                 "A new name needs the text model that this run was trained with, and "
                 f"{Path(source).absolute()} does not hold it now. Put it back, or train into another --out."
             )
-        here = self.on(hardware.local())  # texts are too few for a cluster
-        device = "cuda" if here.hardware.on_gpu else "cpu"
+        device = "cuda" if self.hardware.on_gpu else "cpu"
         found: Floats = _nets().text_embeddings(
-            texts, source, revision or REVISIONS.get(source), device, here.float_precision
+            texts, source, revision or REVISIONS.get(source), device, self.float_precision
         )
         return found
 

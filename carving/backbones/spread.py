@@ -15,7 +15,7 @@ from carving.backbones.hardware import Hardware
 from carving.backbones.sending import job_images, sent
 from carving.cluster import PACKAGES, checked, is_installed
 from carving.cluster import Cluster as Cluster
-from carving.engines.card_list import visible_cards
+from carving.engines.cards import visible_cards
 from carving.engines.installs import pip
 from carving.errors import CarveError
 

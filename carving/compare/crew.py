@@ -15,7 +15,7 @@ from carving.compare import errands
 from carving.compare.errands import Errand, SentPlan
 from carving.compare.ledger import Entry
 from carving.compare.scoring import Unscored
-from carving.compare.trainer import Entrant, Outcome, SharedWarmUps, Trainer
+from carving.compare.trainer import Entrant, Outcome, Trainer, warm_ups_of
 from carving.files import write_text
 from carving.progress import Progress
 from carving.training.net_files import _provide_store
@@ -63,7 +63,7 @@ class Crew(Trainer):
                     yield job.run, outcome
 
     def _jobs(self, nets: Sequence[Entrant]) -> list[_Job]:
-        sent, warm_ups = {one.plan: SentPlan.of(one) for one in nets}, SharedWarmUps(nets, self.out)
+        sent, warm_ups = {one.plan: SentPlan.of(one) for one in nets}, warm_ups_of(nets, self.out)
         # All runs get one kind of engine, and a loss that Caffe lacks decides which.
         decisive = sent[max(sent, key=lambda plan: bool(plan.method.loss.function))]
         self._workers.run(self._job(errands.forecast, decisive, list(sent.values())), "for one worker")

@@ -13,7 +13,7 @@ import filelock
 from carving.cluster.kept import kept
 from carving.compare.ledger import Entry
 from carving.compare.scoring import Unscored
-from carving.compare.trainer import Entrant, Outcome, SharedWarmUps, outcome_of
+from carving.compare.trainer import Entrant, Outcome, outcome_of, warm_ups_of
 from carving.data.answers import Answer
 from carving.data.folder import DataFolder
 from carving.engines import ScoringEngine
@@ -114,12 +114,12 @@ class Errand:
 
 def forecast(errand: Errand, decisive: SentPlan, sent: Sequence[SentPlan]) -> None:
     runs, engine = list(map(errand.entrant, sent)), errand.engine(decisive)
-    announce_forecast([one.plan for one in runs], engine, SharedWarmUps(runs, errand.out).copied_stages())
+    announce_forecast([one.plan for one in runs], engine, warm_ups_of(runs, errand.out).copied_stages())
 
 
 def warm_up(errand: Errand, decisive: SentPlan, group: Sequence[SentPlan]) -> None:
     runs = list(map(errand.entrant, group))
-    SharedWarmUps(runs, errand.out).provide(runs[0].plan, errand.engine(decisive))
+    warm_ups_of(runs, errand.out).provide(runs[0].plan, errand.engine(decisive))
 
 
 def train(errand: Errand, decisive: SentPlan, sent: SentPlan) -> Outcome:

@@ -30,14 +30,9 @@ class Entrant:
     title: str
 
 
-class SharedWarmUps(WarmUps):
-    def __init__(self, runs: Sequence[Entrant], out: Path) -> None:
-        nets = [(one.net, one.plan) for one in runs if one.net is not None and isinstance(one.plan, NetPlan)]
-        super().__init__(nets, out / "warm-ups")
-
-    def group_of(self, plan: Plan) -> Sequence[Plan]:
-        """The plans that share its warm-up, with itself. It may have none."""
-        return next((group for group in self._groups.values() if plan in group), [])
+def warm_ups_of(runs: Sequence[Entrant], out: Path) -> WarmUps:
+    nets = [(one.net, one.plan) for one in runs if one.net is not None and isinstance(one.plan, NetPlan)]
+    return WarmUps(nets, out / "warm-ups")
 
 
 def outcome_of(plan: Plan, engine: Engine) -> Outcome:
@@ -53,7 +48,7 @@ class Trainer:
 
     def train(self, runs: Sequence[Entrant]) -> Generator[tuple[Path, Outcome]]:
         """Each run's folder and what came of it, as it ends."""
-        plans, warm_ups = [one.plan for one in runs], SharedWarmUps(runs, self.out)
+        plans, warm_ups = [one.plan for one in runs], warm_ups_of(runs, self.out)
         with open_training_engine(plans, self.engine_name, self.precision) as engine:
             announce_forecast(plans, engine, warm_ups.copied_stages())
             for number, one in enumerate(runs, 1):

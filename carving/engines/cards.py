@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 
 from carving.engines.installs import add_packages, change_build
@@ -36,6 +37,14 @@ def find_card() -> Card | None:
     elif not chosen.startswith("MIG-"):  # a slice of a card, whose own id does not tell of which
         cards = [card for card in cards if card.uuid.startswith(chosen)]
     return cards[0] if cards else None
+
+
+def visible_cards() -> list[str]:
+    """As CUDA_VISIBLE_DEVICES names them. CUDA stops reading that at the first entry that names no card."""
+    chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if chosen is None:
+        return [str(number) for number in range(len(_listed_cards()))]
+    return list(takewhile(re.compile(r"\d+$|GPU-|MIG-").match, map(str.strip, chosen.split(","))))
 
 
 def driver_fault() -> str | None:

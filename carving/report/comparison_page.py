@@ -49,7 +49,7 @@ def comparison_page(folder: Path, inputs: Inputs) -> Page:
     runs, absent = _open_runs(folder, comparison)
     notes = notes_on(comparison)
     notices = [*split_notices(comparison.split), *notes.caveats]
-    seeds = max(len(row.trials) for row in comparison.rows)
+    seeds = max(row.seeds for row in comparison.rows)
     if absent:
         notices.append(
             f"The curves and images leave out {counted(len(absent), 'run')} no longer in the folder, "
@@ -150,7 +150,7 @@ def _score_table(
         for line, row in zip(cells, rows, strict=True):
             line += _summary_cells(getattr(row, key), best)
     for line, row in zip(cells, rows, strict=True):
-        line += [Cell(str(len(row.trials)), len(row.trials)), *[Cell(epochs(row))] * any(map(epochs, rows))]
+        line += [Cell(str(row.seeds), row.seeds), *[Cell(epochs(row))] * any(map(epochs, rows))]
     return [*header, "Seeds", *["Epoch"] * any(map(epochs, rows))], cells
 
 

@@ -31,6 +31,10 @@ class WarmUps:
                 groups.setdefault(name, []).append(plan)
         self._groups, self._folder = {name: one for name, one in groups.items() if len(one) > 1}, folder
 
+    def group_of(self, plan: Plan) -> Sequence[Plan]:
+        """The plans that share its warm-up, with itself. It may have none."""
+        return next((group for group in self._groups.values() if plan in group), [])
+
     def copied_stages(self) -> dict[Path, int]:
         """For the forecast: how many stages each run copies. One run of each group is charged for them."""
         return {

@@ -28,7 +28,7 @@ from carving.cluster import checked, local, remote, workers
 from carving.compare import errands
 from carving.data.images import UnreadableImageError
 from carving.engines.base import DivergedError
-from carving.engines.card_list import visible_cards
+from carving.engines.cards import visible_cards
 from carving.errors import CarveError
 from carving.training.run import Run
 from tests.cluster import toys

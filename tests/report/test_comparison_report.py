@@ -69,7 +69,7 @@ def test_a_comparison_shows_its_intervals_and_the_carving_run_that_val_prefers(c
         ["sigmoid", "62.0 ± 2.0", "baseline"],
         ["carve", "67.0 ± 20.7", "+5.0 [-49.9, +59.9]"],
         ["_carve $x^$ <b>", "67.0 ± 3.0", "▲ +5.0 [+2.5, +7.5]"],
-        ["frequencies", "40.0 ± 0.0", "▼ -22.0 [-27.0, -17.0]"],
+        ["frequencies", "40.0", "▼ -22.0 [-27.0, -17.0]"],
     ]
     text = tab.locator("main").inner_text()
     assert "Better than sigmoid: _carve $x^$ <b>. Not told apart from sigmoid: carve. Worse" in text
