@@ -6,7 +6,6 @@ import hashlib
 import os
 import re
 import tempfile
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import islice
@@ -17,6 +16,7 @@ import ftfy
 import h5py
 import msgspec
 import numpy as np
+from zlib_ng import zlib_ng
 
 from carving.errors import CarveError
 
@@ -68,8 +68,8 @@ def file_checksum(path: Path) -> int:
     """Finds damage, and is several times quicker than a digest."""
     checksum = 0
     with path.open("rb") as file:
-        while block := file.read(2**24):
-            checksum = zlib.crc32(block, checksum)
+        while block := file.read(2**18):  # small enough to stay in the CPU's cache
+            checksum = zlib_ng.crc32(block, checksum)
     return checksum
 
 

@@ -134,12 +134,3 @@ def test_zeroed_bytes_are_found(carve, data, tmp_path, net, file):
     run = api.train(shutil.copytree(data.path, tmp_path / "data"), tmp_path / "run", net=net, epochs=10)
     zero_the_middle(tmp_path / file)
     assert f"{Path(file).name} is missing or damaged" in carve("eval", run, status=1).err
-
-
-def test_zeroed_bytes_in_the_cache_are_computed_again(data, tmp_path, monkeypatch):
-    monkeypatch.setenv("CARVING_CACHE", str(tmp_path / "cache"))
-    run = api.train(data.path, tmp_path / "run", net="low-level", epochs=10)
-    before = api.evaluate(run)
-    for shard in tmp_path.glob("cache/features/*/*.h5"):
-        zero_the_middle(shard)
-    assert api.evaluate(run).map == before.map

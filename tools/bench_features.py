@@ -152,6 +152,7 @@ def main() -> None:
     if arguments.rounds:
         new_photos(contestants, files[: arguments.images], arguments.rounds)
     if arguments.library:
+        del contestants["fast"]  # nothing is computed
         known_photos(contestants, files, work, arguments.library)
 
 

@@ -18,7 +18,8 @@ from carving.api.annotating import (
 )
 from carving.api.installation import demo, doctor
 from carving.api.library import Untagged, untag
-from carving.api.predicting import find, is_model, open_model, predict, predict_in_parts
+from carving.api.opening import is_model
+from carving.api.predicting import find, open_model, predict, predict_in_parts
 from carving.api.preparing import add, attributes, describe_data, prep
 from carving.api.reviewing import (
     Answered,

@@ -9,7 +9,7 @@ from typing import TextIO
 
 from carving.api.arguments import AnyPath, positive
 from carving.api.library import keyword_writer
-from carving.api.opening import Model, check_has_snapshots, check_no_model_among, is_model, open_tagger
+from carving.api.opening import Model, check_has_snapshots, check_no_model_among, open_tagger
 from carving.backbones.spread import Cluster, no_features, own_context, spreading
 from carving.data.file_list import listed_files, read_input
 from carving.data.images import MAX_FILE_BYTES, UnreadableImageError
@@ -25,8 +25,6 @@ from carving.models.search import Matches, best_matches, parse_phrases
 from carving.models.tagger import PIPED, CaffeTagger, Predictions, Tagger, joined
 from carving.outputs import Output, outputs
 from carving.training.run import SnapshotName
-
-__all__ = ["Matches", "find", "is_model", "open_model", "predict", "predict_in_parts"]
 
 log = logging.getLogger(__name__)
 

@@ -18,6 +18,7 @@ from carving.api.arguments import (
     run_with_data,
 )
 from carving.api.opening import Model, check_has_snapshots, open_tagger
+from carving.arrays import Pixels
 from carving.data.folder import DataFolder
 from carving.data.images import UnreadableImageError, load_centre_square, load_image
 from carving.data.tables.reading import Reading, ReadingArguments
@@ -101,8 +102,16 @@ def export(
             settings, stage = trained.record.settings, trained.summary(or_best(snapshot)).stage
             export_caffe(tagger, Path(caffe), f"{settings.net}, method {settings.method}, {stage}")
         if file:
-            export_onnx(tagger, file)
+            export_onnx(tagger, file, _val_pictures(trained))
     return Path(written)
+
+
+def _val_pictures(run: Run) -> Iterable[Pixels]:
+    """There are none if its data folder has gone."""
+    try:
+        return run.find_data().images("val")
+    except CarveError:
+        return ()
 
 
 def explain(

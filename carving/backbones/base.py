@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,7 +10,7 @@ import numpy as np
 
 from carving.arrays import Floats, Pixels
 from carving.backbones.hardware import Hardware
-from carving.files import to_json, write_text
+from carving.files import batched, to_json, write_text
 
 FORMAT_VERSION = 2
 RECIPE_VERSION = 1  # of the file in which each kind describes its net
@@ -89,8 +88,7 @@ class JoinedBackbone(NamedBackbone):
         self.blocks = [block for part in self.parts for block in part.blocks]
 
     def feature_batches(self, images: Iterable[Pixels]) -> Iterator[Floats]:
-        images = iter(images)
-        while batch := list(islice(images, JOINED_BATCH)):
+        for batch in batched(images, JOINED_BATCH):
             yield np.hstack(
                 [np.concatenate(list(part.feature_batches(batch))) for part in self.parts]
             ).astype(self.stored)

@@ -1,13 +1,13 @@
 """A net on PyTorch: on a GPU, or to check a conversion against."""
 
 from collections.abc import Iterable, Iterator
-from itertools import islice
 
 import numpy as np
 import torch
 
 from carving.arrays import Floats, Pixels
 from carving.engines.torch import devices
+from carving.files import batched
 
 BATCH_SIZES = {"cpu": 8, "cuda": 128}
 
@@ -19,8 +19,7 @@ class OnTorch:
         self._net, self._device, self._is_rounded = net.to(device), device, precision == "bfloat16"
 
     def __call__(self, squares: Iterable[Pixels]) -> Iterator[Floats]:
-        squares = iter(squares)
-        while batch := list(islice(squares, BATCH_SIZES[self._device])):
+        for batch in batched(squares, BATCH_SIZES[self._device]):
             rgb = torch.from_numpy(np.stack(batch)).to(self._device).flip(1).float()
             with torch.no_grad(), torch.autocast(self._device, torch.bfloat16, enabled=self._is_rounded):
                 found = self._net(rgb).float().cpu().numpy()

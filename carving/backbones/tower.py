@@ -6,9 +6,9 @@ import logging
 import shutil
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -22,7 +22,7 @@ from carving.backbones.kept import discard, kept
 from carving.backbones.libraries import need_pretrained
 from carving.data.images import resize_square
 from carving.errors import CarveError
-from carving.files import replacing, to_json, write_bytes, write_text
+from carving.files import batched, replacing, to_json, write_bytes, write_text
 from carving.folders import read_manifest
 
 log = logging.getLogger(__name__)
@@ -101,7 +101,7 @@ class Tower(Backbone):
     def feature_batches(self, images: Iterable[Pixels]) -> Iterator[Floats]:
         self._runner = self._runner or (self._on_gpu() if self.hardware.on_gpu else self._on_cpu())
         rows = self._runner(resize_square(image, self.size) for image in images)
-        while batch := list(islice(rows, BATCH)):
+        for batch in batched(rows, BATCH):
             yield np.stack(batch).astype(self.stored, copy=False)
 
     def record(self) -> BackboneRecord:
@@ -173,7 +173,12 @@ class Tower(Backbone):
         def converted(precision: str) -> runtime.Converted:
             example = torch.from_numpy(np.float32(probe_images(self.size)[:1]))
             try:
-                return runtime.Converted.of(self.for_runtime(net, precision), example, precision)
+                with ThreadPoolExecutor(
+                    1
+                ) as thread:  # in this one, it would take Ctrl-C for a fault of the net
+                    return thread.submit(
+                        runtime.Converted.of, self.for_runtime(net, precision), example, precision
+                    ).result()
             except Exception as error:  # its errors have no common class
                 raise NotConvertedError(str(error).strip().rpartition("\n")[2][:200]) from None
 

@@ -15,12 +15,13 @@ import sqlite3
 import threading
 import time
 import weakref
-import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
+
+from zlib_ng import zlib_ng
 
 from carving.data import cache_holds
 from carving.errors import CarveError
@@ -306,7 +307,7 @@ def _of(keys: Sequence[str]) -> str:
 
 
 def _checksum(key: str, content: bytes) -> int:
-    return zlib.crc32(content, zlib.crc32(key.encode()))
+    return zlib_ng.crc32(content, zlib_ng.crc32(key.encode()))
 
 
 def _is_whole(key: str, checksum: object, content: object) -> bool:

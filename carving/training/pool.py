@@ -1,15 +1,13 @@
 """The photos that the audit asks about: those of a run's data that it was not trained on, but never test."""
 
-from collections.abc import Iterable
 
 import numpy as np
 
-from carving.arrays import Floats, Mask, Pixels
+from carving.arrays import Floats, Mask
 from carving.data.audit import AuditFiles
 from carving.data.folder import DataFolder
 from carving.data.pictures import Pictures
 from carving.errors import CarveError
-from carving.models.decide import Outputs
 from carving.models.sample import Sample, question_weights
 from carving.models.tagger import Tagger
 from carving.training.run import Run, shown_names
@@ -74,7 +72,3 @@ def _unseen(run: Run, data: DataFolder) -> dict[str, tuple[str, int]]:
         for picture, row in zip(pictures[split][rows].digest_list(), rows.tolist(), strict=True):
             places[picture] = split, row
     return places
-
-
-def outputs_of(tagger: Tagger, images: Iterable[Pixels], count: int) -> Outputs:
-    return tagger.outputs(images, count)

@@ -24,7 +24,7 @@ from carving.models.decide import NEVER, Outputs, labelled_thresholds
 from carving.models.promise import Promise, Scored, promise_of, promised_thresholds
 from carving.models.sample import Sample
 from carving.models.tagger import Tagger
-from carving.training.pool import Pool, outputs_of, untuned
+from carving.training.pool import Pool, untuned
 from carving.training.records import Tuning
 from carving.training.run import Run
 
@@ -139,7 +139,7 @@ def _from_table(run: Run, tagger: Tagger, wanted: Tuning) -> Thresholds:
     if not labels.yes.any():
         raise CarveError("Those images have since been trained on.")
     store = ImageStore(folder / IMAGES)
-    scored = _scored(run, outputs_of(tagger, store, len(store))[unseen], Sample.of_table(labels))
+    scored = _scored(run, tagger.outputs(store, len(store))[unseen], Sample.of_table(labels))
     if wanted.precision is not None:
         return Thresholds(len(labels), _promise(run, scored, wanted))
     _save(run, _best_f1(scored), wanted)
