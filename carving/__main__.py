@@ -1,5 +1,16 @@
+"""The `carve` program. Only here is the process the toolkit's own, and its environment free to change."""
+
+import os
 import sys
 
-from carving.cli import main
+from carving import cli
+from carving.threads import thread_settings
 
-sys.exit(main())
+
+def main() -> int:
+    os.environ.update(thread_settings(os.environ))  # before a command imports NumPy or PyTorch
+    return cli.main()
+
+
+if __name__ == "__main__":
+    sys.exit(main())

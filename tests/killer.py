@@ -73,6 +73,7 @@ def kill_often(kills, folder, words):
     import_module(f"carving.cli.{words[0]}")
     if "torch" in words:
         import_module("carving.engines.torch.engine")
+        import_module("torch._dynamo")  # which each child would import for its first net
     steps, rng, number = attempt(words, folder / "0"), random.Random(0), 1
     while kills:
         delay = rng.choice([0, rng.uniform(0, 0.002)])

@@ -29,7 +29,7 @@ from carving.models.decide import Outputs
 from carving.models.names import KINDS, embeddings_in, opinions_of
 
 SUPPORT_SHARE, SUPPORT_MARGIN, MOST_SUPPORT = 0.45, 1.0, 1.5  # needed = share * the labels' mean - margin
-MAX_CELLS = 60_000_000  # rows x attributes, with names
+MAX_CELLS = 100_000_000  # rows x attributes, with names: 200,000 x 500 take about 12 GB
 
 
 def check_cells(rows: int, attributes: int) -> None:

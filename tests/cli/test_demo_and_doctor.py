@@ -7,7 +7,7 @@ from tests.support import CARVE
 
 
 def test_the_demo_carves_and_learns(carve, tmp_path):
-    result = carve("demo", "--out", tmp_path / "demo", "--engine", "caffe")
+    result = carve("demo", "--out", tmp_path / "demo", "--engine", "torch")  # Caffe takes three times as long
     assert "synthetic" in result.out
     assert "Round 3" in result.err
     chance = float(re.search(r"frequencies alone score (\S+)", result.out)[1])

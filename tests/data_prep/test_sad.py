@@ -180,7 +180,9 @@ def test_make_sad_carve_from_a_broken_download_to_scores(sun_dir, truth, server,
         "SUN_DIR": tmp_path / "the user's SUN",
         "DATA": tmp_path / "data",
         "RUN": tmp_path / "a run",
-        "NET": edited_net(tmp_path / "net", solver=[("base_lr: 0.01", "base_lr: 0.0001")]),
+        "NET": edited_net(
+            tmp_path / "net", [("batch_size: 8", "batch_size: 256")], [("base_lr: 0.01", "base_lr: 0.0001")]
+        ),
         "PREP_ARGS": f"--download --url {server.url}",
         "ARGS": "--epochs 2 --carve-start 1 --carve-every 1",
     }

@@ -1,6 +1,7 @@
 import ast
 import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -96,6 +97,16 @@ def test_a_python_layer_runs_only_when_it_is_trusted(carve, carved, scenes, monk
     assert not (tmp_path / "ran").exists()
     monkeypatch.setenv("CARVING_TRUST_LAYERS", "1")
     assert "CARVING_TRUST_LAYERS" not in carve(*words, "--engine", "caffe", status=1).err
+
+
+def test_a_python_layer_can_use_caffes_io_module():
+    program = (
+        f"import runpy, sys; runpy.run_path({worker.__file__!r})['Worker'](); print('scipy' in sys.modules)\n"
+        "import caffe.io; from caffe.io import Transformer\n"
+        "print(caffe.io.Transformer is Transformer, caffe.io.array_to_blobproto(caffe.io.np.ones(2)).data)"
+    )
+    printed = subprocess.check_output([*find_interpreter().command, "-c", program], text=True)
+    assert printed.splitlines() == ["False", "True [1.0, 1.0]"]
 
 
 def test_newer_glog_lines():

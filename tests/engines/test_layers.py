@@ -8,7 +8,7 @@ import torch
 from google.protobuf import text_format
 
 from carving.engines.base import EngineError
-from carving.engines.torch.layers import REGISTRY, inner_product, lrn
+from carving.engines.torch.layers import REGISTRY, inner_product, lrn, winograd
 from carving.engines.torch.layers.base import Context
 from carving.engines.torch.layers.data import Source
 from carving.engines.torch.net import Net
@@ -157,6 +157,32 @@ def test_lrn_holds_each_value_across_chunks_at_alexnets_magnitudes(beta, dtype, 
     y = net.forward({"x0": x}, keep=["y0"])[0]["y0"]
     expected = torch.nn.functional.local_response_norm(x.double(), 5, 1e-4, beta)
     torch.testing.assert_close(y.double(), expected, rtol=tolerance, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("shape", "text"),
+    [
+        ((3, 96, 27, 27), "num_output: 256 kernel_size: 5 pad: 2 group: 2"),  # AlexNet's conv2
+        ((8, 64, 13, 13), "num_output: 48 kernel_size: 3 pad: 1"),
+        ((9, 48, 13, 22), "num_output: 50 kernel_size: 3 pad_h: 2 pad_w: 0 bias_term: false"),
+    ],
+)
+def test_a_tiled_convolution_equals_the_sums_in_float64(shape, text, monkeypatch):
+    monkeypatch.setattr(winograd, "SUITS_THE_CPU", True)
+    fillers = 'weight_filler { type: "gaussian" } bias_filler { type: "gaussian" }'
+    net = build(one_layer("Convolution", f"convolution_param {{ {text} {fillers} }}", [shape]))
+    net.load({})
+    rng, layer, results = torch.Generator().manual_seed(0), net.layers[1], []
+    given = [net.placed(torch.rand(shape, generator=rng), shape), *layer.blobs]
+    for dtype in (torch.float64, torch.float32):
+        x, *layer.blobs = leaves = [one.to(dtype).requires_grad_() for one in given]
+        top = net.forward({"x0": x}, keep=["y0"])[0]["y0"]
+        top += 1  # as a ReLU may, in place
+        weights = torch.randn(top.shape, generator=rng.manual_seed(1)).to(dtype)
+        results.append([top.detach(), *torch.autograd.grad(top, leaves, weights)])
+        monkeypatch.setattr(layer, "_convolve", None)  # so float32 must take the tiles
+    for exact, ours in zip(*results, strict=True):
+        assert_close(ours, exact, tolerance=2e-5)
 
 
 def test_dropout_drops_its_share_and_keeps_the_mean():

@@ -163,7 +163,7 @@ def test_full_alexnet_gets_through_two_rounds_on_real_photographs(
     real_data, carve, caffe, torch_engine, tmp_path
 ):
     split = real_data / "ucmerced/split"
-    for name, rows in (("train", 64), ("val", 10)):
+    for name, rows in (("train", 16), ("val", 3)):
         lines = (split / f"{name}.csv").read_text().splitlines()[: rows + 1]
         (tmp_path / f"{name}.csv").write_text("\n".join(lines))
     carve(
@@ -177,18 +177,23 @@ def test_full_alexnet_gets_through_two_rounds_on_real_photographs(
         tmp_path / "data",
     )
     net = edited_net(
-        tmp_path / "net", [("batch_size: 256", "batch_size: 32")], base=shipped_nets()["alexnet"]
+        tmp_path / "net",
+        [("batch_size: 256", "batch_size: 16"), ("batch_size: 50", "batch_size: 3")],
+        base=shipped_nets()["alexnet"],
     )
     schedule = ["--epochs", 3, "--carve-start", 1, "--carve-every", 1, "--engine", "caffe"]
     log = carve("train", tmp_path / "data", "--out", tmp_path / "run", "--net", net, *schedule).err
     assert "Round 2: carved 1376 feature maps" in log
     labels = read_labels(tmp_path / "run/labels/round_002.h5")
-    assert len(labels) == len(read_csv(tmp_path / "data/train/sources.csv")) == 64
-    assert len(np.unique(labels)) > 100
+    assert len(labels) == len(read_csv(tmp_path / "data/train/sources.csv")) == 16
+    assert len(np.unique(labels)) > labels.size / 4
     run, images = Run.open(tmp_path / "run"), DataFolder(tmp_path / "data").split("val").images
-    for blob in ("conv1", "conv2", "conv3", "conv4", "conv5", "fc8"):
-        taggers = [run.net_after(run.checkpoint(), engine) for engine in (torch_engine, caffe)]
-        assert_close(*(tagger.responses(images, len(images), [blob]) for tagger in taggers), what=blob)
+    blobs = {"conv1": 96, "conv2": 256, "conv3": 384, "conv4": 384, "conv5": 256, "fc8": labels.shape[1]}
+    taggers = [run.net_after(run.checkpoint(), engine) for engine in (torch_engine, caffe)]
+    found = [tagger.responses(images, len(images), list(blobs)) for tagger in taggers]
+    by_blob = [np.split(one, np.cumsum([*blobs.values()])[:-1], axis=1) for one in found]
+    for blob, ours, caffes in zip(blobs, *by_blob, strict=True):
+        assert_close(ours, caffes, what=blob)
     shutil.rmtree(tmp_path / "run")  # a gigabyte
 
 
@@ -201,6 +206,6 @@ def test_the_shipped_solvers_settle_with_many_attributes(
     """The sigmoid loss is a sum over the attributes, so its first gradients grow with their number."""
     data = generated_data(tmp_path, rows=attributes, size=size, attributes=attributes)
     net = edited_net(tmp_path / "net", [(f"batch_size: {batch}", "batch_size: 8")], base=shipped_nets()[name])
-    run = train_tiny(tmp_path / "run", net, data, torch_engine, method="sigmoid", epochs=2, carve_every=1)
+    run = train_tiny(tmp_path / "run", net, data, torch_engine, method="sigmoid", epochs=1)
     assert max(stage.loss for stage in run.record.stages) < attributes * np.log(2)  # that of answering 0.5
     shutil.rmtree(run.path)

@@ -2,6 +2,7 @@ import csv
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
@@ -12,6 +13,7 @@ from carving.data.synthetic import write_scenes
 from carving.training.options import TrainOptions
 from carving.training.plan import plan_for, train
 from carving.training.run import Run
+from tests.quick_figures import REAL_STYLE
 from tests.support import TINY_NET, TINY_SIZE, read_csv
 
 AWKWARD_NAMES = {
@@ -56,7 +58,10 @@ def study(tmp_path_factory, caffe):
 
 @pytest.fixture(scope="session")
 def run_report(study, caffe, tmp_path_factory):
-    return api.report(study.run.path, tmp_path_factory.mktemp("report"), truth=study.truth, engine="caffe")
+    with patch("carving.report.drawing.STYLE", REAL_STYLE):
+        return api.report(
+            study.run.path, tmp_path_factory.mktemp("report"), truth=study.truth, engine="caffe"
+        )
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ from carving.engines.base import EngineError
 from carving.engines.caffe import worker
 from carving.engines.caffe.failures import explain_exit
 from carving.engines.caffe.interpreter import Interpreter
+from carving.threads import thread_settings
 
 
 class WorkerProcess:
@@ -29,7 +30,7 @@ class WorkerProcess:
             stdout=subprocess.PIPE,
             stderr=self._log,
             # Only the INFO lines say which layer was being built when Caffe aborted.
-            env=os.environ | {"GLOG_minloglevel": "0", "GLOG_logtostderr": "1"},
+            env=os.environ | thread_settings(os.environ) | {"GLOG_minloglevel": "0", "GLOG_logtostderr": "1"},
         )
         return str(self.call("start", gpu=self._gpu)["version"])
 

@@ -12,6 +12,7 @@ import resource
 import signal
 import sys
 import tempfile
+from types import ModuleType
 from typing import IO, Any, Dict, List, Optional, Tuple
 
 import numpy as np
@@ -56,10 +57,21 @@ def receive(stream: IO[bytes]) -> Message:
     return message
 
 
+class ImportedOnUse(ModuleType):
+    """Stands in for a module. importlib's LazyLoader would load it at the first `import` statement."""
+
+    def __getattr__(self, name: str) -> Any:
+        if sys.modules.get(self.__name__) is self:
+            del sys.modules[self.__name__]
+        return getattr(importlib.import_module(self.__name__), name)
+
+
 class Worker:
     """Holds a solver or a net, never both, so that a GPU needs memory for only one."""
 
     def __init__(self) -> None:
+        # It loads SciPy and scikit-image, which is two thirds of the start. Only Python layers may need it.
+        sys.modules["caffe.io"] = ImportedOnUse("caffe.io")
         import caffe
 
         self.caffe = caffe

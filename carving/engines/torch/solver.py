@@ -102,8 +102,9 @@ class Solver:
         if spec.clip_gradients >= 0 and gradients:
             norm = torch.stack([torch.linalg.vector_norm(gradient) for gradient in gradients]).norm()
             factor = torch.where(norm > spec.clip_gradients, spec.clip_gradients / norm, 1)
-            for gradient in gradients:
-                gradient *= factor
+            if not factor.is_cpu or factor < 1:  # asking would make a GPU wait
+                for gradient in gradients:
+                    gradient *= factor
         for index, w, g in zip(self._learning, self._values, gradients, strict=True):
             param = self.net.parameters[index].spec
             r, decay = rate * param.lr_mult, spec.weight_decay * param.decay_mult

@@ -10,6 +10,7 @@ from typing import ClassVar
 from torch import Size, Tensor
 from torch.nn import functional
 
+from carving.engines.torch.layers import winograd
 from carving.engines.torch.layers.base import BlobSpec, Layer, height_and_width, product
 
 
@@ -32,10 +33,12 @@ class Convolution(Layer):
         channels = bottoms[0][1]
         if channels % p.group or p.num_output % p.group:
             raise ValueError(f"group {p.group} must divide its {channels} inputs and {p.num_output} outputs")
+        self._padding = height_and_width(p, "pad", p.pad, 0)
+        self._is_dense = not self.transposed and {*stride, *p.dilation} == {1}
         self._convolve = partial(
             functional.conv_transpose2d if self.transposed else functional.conv2d,
             stride=stride,
-            padding=height_and_width(p, "pad", p.pad, 0),
+            padding=self._padding,
             dilation=(tuple(p.dilation) * 2)[:2] or 1,
             groups=p.group,
         )
@@ -44,7 +47,14 @@ class Convolution(Layer):
         return [weights, BlobSpec([p.num_output], p.bias_filler)] if p.bias_term else [weights]
 
     def forward(self, *bottoms: Tensor) -> list[Tensor]:
-        return [product(self._convolve, x, *self.blobs) for x in bottoms]
+        return list(map(self._top, bottoms))
+
+    def _top(self, x: Tensor) -> Tensor:
+        weights, groups = self.blobs[0], self.spec.convolution_param.group
+        # Only in training: a score must not depend on how many images are scored with it.
+        if weights.requires_grad and self._is_dense and winograd.suits(x, weights, self._padding, groups):
+            return winograd.convolve(x, *self.blobs, padding=self._padding, groups=groups)
+        return product(self._convolve, x, *self.blobs)
 
 
 class Deconvolution(Convolution):

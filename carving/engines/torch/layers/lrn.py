@@ -15,7 +15,7 @@ from carving.engines.torch.layers.base import BlobSpec, Layer, product
 from carving.engines.torch.layers.pooling import Window, mean_pool
 from carving.formats.caffe_pb2 import LRNParameter
 
-WindowSum = Callable[[Tensor, Tensor], Tensor]
+WindowSum = Callable[[Tensor, Tensor, float, float], Tensor]
 
 # Values handled at a time. On a CPU the temporaries then stay in cache; on a GPU they stay small.
 # Smaller chunks mean more waits between threads, which are very slow while another program has a core.
@@ -51,13 +51,16 @@ class LRN(Layer):
         rows = normalise(pixels.reshape(-1, x.shape[1]), self._window_sum, p)
         return rows.view(pixels.shape).permute(0, 3, 1, 2)
 
-    def _window_sum(self, a: Tensor, b: Tensor) -> Tensor:
-        """Of a b over neighbouring channels. A product with a band matrix suits a GPU, and shifts a CPU."""
+    def _window_sum(self, a: Tensor, b: Tensor, factor: float, start: float) -> Tensor:
+        """start + factor * (the sum of a b over neighbouring channels). A product with a band matrix suits a
+        GPU, and shifts a CPU."""
         if a.dim() == 3:
-            return product(torch.bmm, self._band.to(a.dtype).expand(len(a), -1, -1), a * b)
-        if a.is_cpu:
-            return _sum_of_shifts(a, b, self.spec.lrn_param.local_size)
-        return product(torch.mm, a * b, self._band)
+            found = product(torch.bmm, self._band.to(a.dtype).expand(len(a), -1, -1), a * b)
+        elif a.is_cpu:
+            return _sum_of_shifts(a, b, factor, start, self.spec.lrn_param.local_size)
+        else:
+            found = product(torch.mm, a * b, self._band)
+        return torch.add(torch.tensor(start), found, alpha=factor) if start or factor != 1 else found
 
 
 class _AcrossChannels(torch.autograd.Function):
@@ -82,7 +85,7 @@ class _AcrossChannels(torch.autograd.Function):
         for dx_part, x_part, dy_part in _chunks(dx, x, gradients[0]):
             s = _s(x_part, window_sum, p)
             direct = _power(s, -p.beta).mul_(dy_part)
-            through_s = window_sum(torch.div(direct, s, out=s), x_part)
+            through_s = window_sum(torch.div(direct, s, out=s), x_part, 1, 0)
             torch.addcmul(direct, x_part, through_s, value=-2 * p.alpha * p.beta / p.local_size, out=dx_part)
         return dx, None, None
 
@@ -94,20 +97,23 @@ def _chunks(result: Tensor, *operands: Tensor) -> Iterator[tuple[Tensor, ...]]:
         yield part, *(operand.float() if operand.is_cpu else operand for operand in parts)
 
 
-def _sum_of_shifts(a: Tensor, b: Tensor, size: int) -> Tensor:
-    """With zeros between the pixels, a shift along the channels is a shift of one long vector."""
-    (pixels, channels), reach = a.shape, size // 2
+def _sum_of_shifts(a: Tensor, b: Tensor, factor: float, start: float, size: int) -> Tensor:
+    """With gaps between the pixels, a shift along the channels is a shift of one long vector. Each of its
+    places holds a share of `start`."""
+    (pixels, channels), reach, share = a.shape, size // 2, a.new_tensor(start / size)
     length = pixels * (channels + reach)
-    line = a.new_zeros(length + 2 * reach)
-    torch.mul(a, b, out=line[reach : reach + length].view(pixels, -1)[:, :channels])
-    pairs, total = line[:-1] + line[1:], line[2 * reach :]
+    rows = a.new_empty(pixels + 2, channels + reach)
+    rows[:, :reach] = rows[pixels:] = share
+    torch.addcmul(share, a, b, value=factor, out=rows[:pixels, reach:])
+    line = rows.flatten()
+    pairs, total = line[:-1] + line[1:], line[2 * reach : 2 * reach + length]
     for shift in range(0, 2 * reach, 2):
         total += pairs[shift : shift + length]
     return total.view(pixels, -1)[:, :channels]
 
 
 def _s(x: Tensor, window_sum: WindowSum, p: LRNParameter) -> Tensor:
-    return torch.add(torch.tensor(p.k), window_sum(x, x), alpha=p.alpha / p.local_size)
+    return window_sum(x, x, p.alpha / p.local_size, p.k)
 
 
 def _power(s: Tensor, exponent: float) -> Tensor:
@@ -116,5 +122,5 @@ def _power(s: Tensor, exponent: float) -> Tensor:
         return s.pow(exponent)
     if exponent == -0.75:  # Caffe's default
         inverse_root = s.rsqrt()
-        return inverse_root.sqrt().mul_(inverse_root)
+        return inverse_root.div_(inverse_root.rsqrt())  # sqrt goes through MKL, at half the rate
     return s.log().mul_(exponent).exp_()
