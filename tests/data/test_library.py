@@ -213,7 +213,7 @@ def test_after_any_edits_the_yeses_are_those_of_a_new_prep(library, tmp_path, se
 
 
 def test_two_months_of_real_photos(real_data, carve, tmp_path):
-    """A quarter has its scene as a keyword. Anna is on half of those, at random, and Bob's face on some."""
+    """A third has its scene as a keyword. Anna is on half of those, at random, and Bob's face on some."""
     scenes, rng = ("forest", "harbor", "chaparral", "agricultural"), np.random.default_rng(0)
     folder, data, run, truth = tmp_path / "library", tmp_path / "data", tmp_path / "run", {}
 
@@ -224,11 +224,11 @@ def test_two_months_of_real_photos(real_data, carve, tmp_path):
             photo = folder / month / f"{scene}{number:02d}.jpg"
             Image.open(real_data / "ucmerced/Images" / scene / photo.name).resize((64, 64)).save(photo)
             truth[photo.stem] = f"Land|{scene}"
-            paths = [truth[photo.stem], *["Anna"] * (rng.random() < 0.5), *["Bob"] * (number % 8 == 0)]
+            paths = [truth[photo.stem], *["Anna"] * (rng.random() < 0.5), *["Bob"] * (number % 12 == 0)]
             words = [f"-XMP:HierarchicalSubject={path}" for path in paths]
             words += [f"-XMP:Subject={level}" for path in paths for level in path.split("|")]
             words += ["-XMP:PersonInImage=Bob"] * (number == 0)
-            commands += [["-overwrite_original", *words, photo]] * (number % 4 == 0)
+            commands += [["-overwrite_original", *words, photo]] * (number % 3 == 0)
         exiftool(*commands)
         return keywords_in(folder / month)
 
@@ -244,11 +244,12 @@ def test_two_months_of_real_photos(real_data, carve, tmp_path):
     own = bring("january", range(48))
     assert "people's names: Bob" in carve("prep", folder, "--keywords", "--size", 64, "--out", data).err
     assert api.attributes(data) == ["agricultural", "Anna", "chaparral", "forest", "harbor"]
-    _, added = tag()
+    found, added = tag()
     assert len(added) >= 0.5 * sum(not one for one in own.values())
     assert any(not own[question.image.stem] for question in api.review_questions(run, top=50))
 
-    deleted, (corrected, was) = added[::8], added[1]
+    alone = sorted((stem, path) for stem, path in added if len(found[stem]) == 1)
+    deleted, (corrected, was) = alone[::8], alone[1]
     commands = [
         [f"-XMP:HierarchicalSubject-={path}", f"-XMP:Subject-={path[5:]}", folder / f"january/{stem}.jpg.xmp"]
         for stem, path in [*deleted, (corrected, was)]
