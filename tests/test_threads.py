@@ -5,6 +5,8 @@ import sys
 import pytest
 
 from carving import __main__ as program
+from carving.engines.caffe import cores
+from carving.engines.caffe.cores import Usage
 from carving.threads import thread_settings
 
 
@@ -36,6 +38,37 @@ def test_the_program_has_its_settings_before_a_command_runs(monkeypatch):
     monkeypatch.setattr(os, "environ", {})
     monkeypatch.setattr(program.cli, "main", lambda: dict(os.environ))
     assert program.main() == thread_settings({}) != {}
+
+
+@pytest.mark.parametrize(
+    ("idle", "ours", "used", "expected"),
+    [
+        ([0.1, 0.4], 1.4, {0, 1}, {0, 1}),  # alone
+        ([0, 0], 1.3, {0, 1}, {1}),  # beside another
+        ([0, 0], 1, {1}, {1}),
+        ([1, 0], 1, {1}, {0, 1}),  # which has ended
+        ([1, 0], 0.4, {1}, {0, 1}),  # or is on the same core
+        ([0, 0], 0.2, {0, 1}, {1}),  # beside many
+        ([0.4, 0.2, 0, 0.4], 2, {0, 1, 2, 3}, {0, 1, 3}),
+    ],
+)
+def test_caffe_keeps_to_the_free_cores(idle, ours, used, expected):
+    before, after = Usage(0, dict.fromkeys(range(len(idle)), 0), 0), Usage(1, dict(enumerate(idle)), ours)
+    assert cores.cores_to_use(before, after, used, current=1) == expected
+
+
+def test_only_the_childs_cores_change(monkeypatch):
+    own = os.sched_getaffinity(0)
+    monkeypatch.setattr(cores, "LOOK_SECONDS", 0)
+    monkeypatch.setattr(cores, "cores_to_use", lambda before, after, used, current: {current})
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:
+        keeper = cores.CoreKeeper(child.pid)
+        keeper.look()
+        assert os.sched_getaffinity(child.pid) == own
+        keeper.look()
+        assert len(os.sched_getaffinity(child.pid) & own) == 1
+    keeper.look()  # it has ended
+    assert os.sched_getaffinity(0) == own
 
 
 def test_a_host_program_keeps_its_environment():

@@ -4,12 +4,14 @@ Run it on an idle machine. Each line has a process of its own, since libraries r
 """
 
 import argparse
+import logging
 import os
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from unittest.mock import patch
 
@@ -23,7 +25,7 @@ from carving.methods import SIGMOID, Evidence
 from carving.methods.head import HeadRows, fit_head
 from carving.threads import thread_settings
 
-EPOCHS = {"torch": 4, "caffe": 2}
+EPOCHS = {"torch": 3, "caffe": 2}
 ROWS, FEATURES, ATTRIBUTES = 1500, 2304, 40  # of the head
 
 
@@ -50,13 +52,14 @@ def timed(work: Callable[[], object]) -> float:
 
 
 def measure(work: str, data: Path) -> None:
-    with patch("carving.engines.caffe.process.thread_settings", return_value={}):  # it inherits this one's
+    with ExitStack() as stack:
+        if thread_settings(os.environ):  # this line is not for ours, so Caffe's process must do without them
+            stack.enter_context(patch("carving.engines.caffe.process.thread_settings", return_value={}))
+            stack.enter_context(patch("carving.engines.caffe.process.CoreKeeper"))
         alone = timed(once := job(work, data))
-        with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as other:
-            try:
-                print(f"{alone:.2f} {timed(once):.2f}")
-            finally:
-                other.kill()
+        other = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"]))
+        stack.callback(other.kill)
+        print(f"{alone:.2f} {timed(once):.2f}")
 
 
 def main() -> None:
@@ -65,6 +68,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.data:
+        logging.disable()
         return measure(arguments.work[0], arguments.data)
     theirs = ("OMP_", "GOMP_", "KMP_", "MKL_NUM", "OPENBLAS_NUM", "OPENBLAS_THREAD")
     bare = {name: value for name, value in os.environ.items() if not name.startswith(theirs)}

@@ -8,6 +8,7 @@ from typing import Any
 
 from carving.engines.base import EngineError
 from carving.engines.caffe import worker
+from carving.engines.caffe.cores import CoreKeeper
 from carving.engines.caffe.failures import explain_exit
 from carving.engines.caffe.interpreter import Interpreter
 from carving.threads import thread_settings
@@ -32,6 +33,8 @@ class WorkerProcess:
             # Only the INFO lines say which layer was being built when Caffe aborted.
             env=os.environ | thread_settings(os.environ) | {"GLOG_minloglevel": "0", "GLOG_logtostderr": "1"},
         )
+        has_every_core = not (self._gpu or {"OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"} & os.environ.keys())
+        self._cores = CoreKeeper(self._process.pid) if has_every_core else None
         return str(self.call("start", gpu=self._gpu)["version"])
 
     def call(self, method: str, **arguments: Any) -> worker.Message:
@@ -39,6 +42,8 @@ class WorkerProcess:
             self.model = None
         if not self._process:
             self._start()
+        if self._cores:
+            self._cores.look()
         try:
             return self._exchange({"method": method, **arguments})
         except BaseException:
