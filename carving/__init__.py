@@ -1,3 +1,3 @@
 """Learn every attribute of an image from one label per image."""
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"

@@ -36,7 +36,7 @@ def test_every_command_of_the_short_path(landscapes, tiny_best, carve, tmp_path,
     scores, said = api.evaluate("runs/photos"), page_text(tmp_path / "runs/photos/report/index.html")
     assert f"Given labels found {100 * scores.pooled_recall:.1f}%" in said
     assert "Precision at K" not in said  # with one label for each photo, nothing shows a tag to be wrong
-    (tags,) = api.predict("runs/photos", "new-photos").tags().values()
+    (tags,) = api.predict("runs/photos", "new-photos", xmp=True).tags().values()
     assert {path[-1] for path in keywords_of(tmp_path / "new-photos/a.jpg").ours} == set(tags)
 
     printed = []

@@ -112,7 +112,7 @@ def add_reading_options(parser: argparse.ArgumentParser) -> None:
     )
     add("--answer-column", metavar="NAME", help="the column that says yes or no to the row's attribute")
     add("--ignore", type=listed, metavar="A,B", help="columns, sub-folders or keywords to pass over")
-    add("--only", type=listed, metavar="A,B", help="the attributes to read (default: all)")
+    add("--only", type=listed, metavar="A,B", help="the attributes or keywords to learn")
     add(
         "--separator",
         metavar="S",

@@ -18,7 +18,7 @@ from carving.compare.scoring import Unscored
 from carving.compare.trainer import Entrant, Outcome, Trainer, warm_ups_of
 from carving.files import write_text
 from carving.progress import Progress
-from carving.training.net_files import _provide_store
+from carving.training.net_files import provide_store
 from carving.training.net_plan import NetPlan
 from carving.training.net_run import NetRun
 from carving.training.plan import staged
@@ -69,7 +69,7 @@ class Crew(Trainer):
         self._workers.run(self._job(errands.forecast, decisive, list(sent.values())), "for one worker")
         for split in ("train", "val"):
             for plan in {plan.store(split): plan for plan in staged(sent)}.values():
-                _provide_store(plan, split)  # once, since the runs share it
+                provide_store(plan, split)  # once, since the runs share it
         jobs, warming = [], {}
         for one in nets:
             group = tuple(warm_ups.group_of(one.plan))

@@ -241,6 +241,9 @@ class HeadLearner(Learner):
             weights=f"snapshots/fit_{len(earlier) + 1}.h5",
             targets=f"labels/fit_{len(earlier) + 1}.h5",
         )
+        if plan.data.record.library:
+            evidence = self.evidence(plan.data)
+            fit = plan.with_caution(fit, "train", evidence.predicted.held_out, evidence.names)
         head.write(self.out / fit.weights)
         write_labels(self.out / fit.targets, targets)
         run = self._commit(plan, previous, [*earlier, fit])

@@ -75,6 +75,7 @@ def run_stages(plan: NetPlan, run: NetRun, stages: Sequence[PlannedStage], engin
                 labels_digest=plan.labels_digest,
                 kept=plan.keeps(_last_stage(run), stage),
             )
+            record = plan.with_caution(record, "val", val.scores[:, : len(plan.outputs)])
             commits.add(record, save_snapshot, is_last=stage is stages[-1])
             monitor.stage_finished(record)
 

@@ -4,6 +4,7 @@ import logging
 import os
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 from carving.data.parts import write_images
 from carving.data.record import MEAN
@@ -88,7 +89,7 @@ def _write_definition(
 ) -> None:
     """The slow parts come first. Until run.json is saved, the run scores as it did."""
     for split in ("train", "val"):
-        _provide_store(plan, split)
+        provide_store(plan, split)
     given = taught_targets(plan, engine) if plan.teacher else plan.targets(plan.train.labels)
     run.note_seen(plan.data)
     for name, content in layer_code(wiring.net).items():
@@ -108,14 +109,19 @@ def _write_definition(
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def _provide_store(plan: NetPlan, name: str) -> None:
+def provide_store(plan: NetPlan, name: str) -> None:
     """The data folder's own, a link to that, or the rows of all its parts in one."""
     path, split = plan.store(name), plan.data.stored(name)
     if own := split.images.single_store():  # which is verified by now
         if path != own.path:
             path.mkdir(parents=True, exist_ok=True)
-            (path / "data.mdb").unlink(missing_ok=True)
-            (path / "data.mdb").symlink_to(os.path.relpath((own.path / "data.mdb").resolve(), path.resolve()))
+            link, target = (
+                path / "data.mdb",
+                os.path.relpath((own.path / "data.mdb").resolve(), path.resolve()),
+            )
+            if not (link.is_symlink() and link.readlink() == Path(target)):  # other runs may be reading it
+                link.unlink(missing_ok=True)
+                link.symlink_to(target)
     elif not path.exists():
         with locked(path.parent), Progress(f"Joining the {name} images for Caffe", len(split.labels)) as bar:
             shutil.rmtree(partial_name(path), ignore_errors=True)  # left by a command that was killed

@@ -1,6 +1,5 @@
 """The photos that the audit asks about: those of a run's data that it was not trained on, but never test."""
 
-
 import numpy as np
 
 from carving.arrays import Floats, Mask

@@ -249,7 +249,7 @@ class Run(ModelFolder):
         if unlearnt := [name for name in never if name in silent]:
             found.append(
                 f"It never tags {some_of(unlearnt, 30)}: neither held-out images nor the name show that it "
-                "has learnt this. More labelled photos, or a few yeses in `carve review`, can change that."
+                "has learnt this. More labelled photos, or yeses in `carve review`, can change that."
             )
         if unproven := [name for name in never if name not in silent]:
             found.append(
