@@ -6,6 +6,7 @@ of its own, so that its peak memory is its own.
 
 import argparse
 import multiprocessing
+import os
 import resource
 import statistics
 import sys
@@ -32,13 +33,14 @@ from carving.engines.torch import devices
 from carving.engines.torch.engine import TorchEngine
 from carving.formats.caffe_pb2 import NetParameter
 from carving.formats.caffemodel import Shapes
+from carving.threads import thread_settings
 from carving.training.options import TrainOptions
 from carving.training.plan import plan_for, train
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
-STAGE_EPOCHS = 5
+STAGE_EPOCHS, QUICK_EPOCHS = 5, 2
 CAFFE_ROWS = 256  # a CPU build would take hours over a GPU's rows
 
 
@@ -99,9 +101,9 @@ def peak_bytes(device: str) -> int:
     )
 
 
-def measure_engine(data: Path, device: str | None, precision: str, stages: int) -> Result:
+def measure_engine(data: Path, device: str | None, precision: str, stages: int, epochs: int) -> Result:
     """With no device, Caffe."""
-    options = TrainOptions(epochs=stages * STAGE_EPOCHS, carve_start=STAGE_EPOCHS, carve_every=STAGE_EPOCHS)
+    options = TrainOptions(epochs=stages * epochs, carve_start=epochs, carve_every=epochs)
     folder = DataFolder(data)
     engine = Stopwatch(TorchEngine(device, precision) if device else CaffeEngine())
     with engine, tempfile.TemporaryDirectory(dir=data.parent) as out:
@@ -109,13 +111,14 @@ def measure_engine(data: Path, device: str | None, precision: str, stages: int) 
     step = statistics.median(b - a for ends in engine.stages for a, b in pairwise(ends))
     # From one stage's last step to the next one's: snapshot, val, carving, the stage change and the steps.
     period = statistics.median(b[-1] - a[-1] for a, b in pairwise(engine.stages))
+    has_real_stages = device and epochs == STAGE_EPOCHS  # Caffe's are too short
     return Result(
         "torch engine" if device else f"pycaffe ({engine.description.split()[-1]})",
         precision,
         plain_loop.BATCH / step,
         folder.record.splits["train"].rows / statistics.median(engine.carving_seconds),
         peak_bytes(device or "cpu"),
-        period / (step * len(engine.stages[-1])) - 1 if device else None,  # Caffe's stages are too short
+        period / (step * len(engine.stages[-1])) - 1 if has_real_stages else None,
     )
 
 
@@ -168,10 +171,11 @@ def report(results: list[Result], matmul: dict[str, float]) -> None:
     print(f"Rates are images per second. Training takes {flops / 1e9:.2f} GFLOP per image. Matmul: {rates}.")
 
 
-def benchmark(device: str, with_caffe: bool, rows: int | None = None) -> None:
+def benchmark(device: str, with_caffe: bool, rows: int | None = None, quick: bool = False) -> None:
     on_gpu = device == "cuda"
-    rows = rows or (10_240 if on_gpu else 1024)
-    stages, plain_steps = (4, 60) if on_gpu else (2, 3)
+    rows = rows or (10_240 if on_gpu else CAFFE_ROWS if quick else 1024)
+    stages, plain_steps = (4, 60) if on_gpu else (2, 1 if quick else 3)
+    epochs = QUICK_EPOCHS if quick else STAGE_EPOCHS
     precisions = ["float32", *["bfloat16"] * devices.has_bfloat16(torch.device(device))]
     print(
         f"alexnet, batch {plain_loop.BATCH}, {rows} generated rows; PyTorch {torch.__version__} on "
@@ -184,12 +188,12 @@ def benchmark(device: str, with_caffe: bool, rows: int | None = None) -> None:
         if with_caffe:
             try:
                 few = generated_data(Path(scratch, "few"), CAFFE_ROWS, 256).path
-                results.append(in_own_process(measure_engine, few, None, "float32", 2))
+                results.append(in_own_process(measure_engine, few, None, "float32", 2, epochs))
             except CaffeMissingError:
                 print("Caffe is not installed, so it is left out.")
         for precision in precisions:
             results.append(in_own_process(measure_plain_loop, data, device, precision, plain_steps))
-            results.append(in_own_process(measure_engine, data, device, precision, stages))
+            results.append(in_own_process(measure_engine, data, device, precision, stages, epochs))
     report(results, {precision: in_own_process(matmul_rate, device, precision) for precision in precisions})
 
 
@@ -197,8 +201,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, help="training rows (default: 10240 on a GPU, 1024 on a CPU)")
     parser.add_argument("--without-caffe", action="store_true")
+    parser.add_argument("--quick", action="store_true", help="a few steps each, and no stage overhead")
     arguments = parser.parse_args()
-    benchmark("cpu" if devices.why_no_gpu() else "cuda", not arguments.without_caffe, arguments.rows)
+    os.environ.update(thread_settings(os.environ))  # for every contender's process
+    device = "cpu" if devices.why_no_gpu() else "cuda"
+    benchmark(device, not arguments.without_caffe, arguments.rows, arguments.quick)
 
 
 if __name__ == "__main__":

@@ -43,12 +43,14 @@ class LeaveOneOut:
         self._kernels = [_Kernel(view(landmarks)) for view in views]
         targets = (given.yes[landmarks] - given.yes[taught].mean(axis=0)).astype(np.float32)
         self._choice = _choose([kernel.among_landmarks() for kernel in self._kernels], targets)
-        self._kept = {landmarks[0]: self._choice.embedding * self._choice.variances}  # by a block's first row
+        self._kept: dict[int, Floats] = {
+            landmarks[0]: self._choice.embedding * self._choice.variances
+        }  # by a block's first row
 
     def left_out(self, targets: Floats | Mask) -> Floats:
         """(rows, attributes): each row's targets, as all the other rows predict them."""
         mean, (root, leverages) = targets[self.taught].mean(axis=0).astype(np.float32), self._solution
-        found = (targets - mean).astype(np.float32, copy=False)
+        found: Floats = (targets - mean).astype(np.float32, copy=False)
         moments = sum(self._embedded(rows).T @ found[rows] for rows in self._taught)
         weights = scipy.linalg.cho_solve((root, True), np.asarray(moments), check_finite=False)
         for rows, leverage in zip(self._taught, leverages, strict=True):

@@ -200,7 +200,7 @@ class Head:
     def with_support(self, rows: HeadRows, given: Labels) -> "Head":
         if not self.names:
             return self
-        labelled = given.yes.any(axis=1)
+        labelled = np.asarray(given.yes.any(axis=1))
         rows, yes = HeadRows(rows.x[:, :0], rows.opinions[:KINDS])[labelled], given.yes[labelled]
         found, _ = fit_head([(rows, yes.astype(np.float32))], yes.shape[1], SIGMOID)
         bias = found.bias - logit(yes.mean(axis=0).clip(0.25 / len(yes), 1 - 0.25 / len(yes)))

@@ -7,6 +7,7 @@ one matrix product, (tiles, channels) by (channels, outputs). Errors are about 1
 """
 
 import math
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -40,7 +41,8 @@ def suits(x: Tensor, weights: Tensor, padding: tuple[int, int], groups: int) -> 
 def convolve(
     x: Tensor, weights: Tensor, bias: Tensor | None = None, *, padding: tuple[int, int], groups: int
 ) -> Tensor:
-    top: Tensor = _Tiled.apply(x, weights, _Tiling(x, weights, padding, groups))
+    tiled: Callable[..., Tensor] = _Tiled.apply
+    top = tiled(x, weights, _Tiling(x, weights, padding, groups))
     return top.clone() if bias is None else top + bias[:, None, None]  # either way, without the overhang
 
 
