@@ -43,9 +43,8 @@ class LeaveOneOut:
         self._kernels = [_Kernel(view(landmarks)) for view in views]
         targets = (given.yes[landmarks] - given.yes[taught].mean(axis=0)).astype(np.float32)
         self._choice = _choose([kernel.among_landmarks() for kernel in self._kernels], targets)
-        self._kept: dict[int, Floats] = {
-            landmarks[0]: self._choice.embedding * self._choice.variances
-        }  # by a block's first row
+        # By a block's first row. The landmarks' own embedding follows from their eigenvectors.
+        self._kept: dict[int, Floats] = {landmarks[0]: self._choice.embedding * self._choice.variances}
 
     def left_out(self, targets: Floats | Mask) -> Floats:
         """(rows, attributes): each row's targets, as all the other rows predict them."""
