@@ -47,6 +47,7 @@ demo: setup
 
 ## make test            the tests, on real Caffe and PyTorch
 test: $(VENV) $(CAFFE) $(TORCH)
+	@$(BIN)/python -m compileall -q carving  # or each command that a test starts may compile it again
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses $(JOBS) --dist loadfile --no-loadscope-reorder $(ARGS)
 
 ## make lint            ruff, mypy and the import order

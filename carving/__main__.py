@@ -1,14 +1,12 @@
 """The `carve` program. Only here is the process the toolkit's own, and its environment free to change."""
 
-import os
 import sys
 
-from carving import cli
-from carving.threads import thread_settings
+from carving import cli, process
 
 
 def main() -> int:
-    os.environ.update(thread_settings(os.environ))  # before a command imports NumPy or PyTorch
+    process.take_over()
     return cli.main()
 
 

@@ -14,6 +14,7 @@ from carving.engines.caffe.engine import CaffeEngine
 from carving.training.options import TrainOptions
 from carving.training.plan import plan_for, train
 from tests.file_server import FileServer
+from tests.quick_figures import quick_figures  # noqa: F401
 from tests.support import ROOT, TINY_NET, TINY_SIZE
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # the tests import onnxruntime themselves

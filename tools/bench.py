@@ -33,7 +33,7 @@ from carving.engines.torch import devices
 from carving.engines.torch.engine import TorchEngine
 from carving.formats.caffe_pb2 import NetParameter
 from carving.formats.caffemodel import Shapes
-from carving.threads import thread_settings
+from carving.process import thread_settings
 from carving.training.options import TrainOptions
 from carving.training.plan import plan_for, train
 

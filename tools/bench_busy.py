@@ -23,7 +23,7 @@ from carving.cli.console import print_table, run_reporting_errors
 from carving.labels import Labels
 from carving.methods import SIGMOID, Evidence
 from carving.methods.head import HeadRows, fit_head
-from carving.threads import thread_settings
+from carving.process import thread_settings
 
 EPOCHS = {"torch": 3, "caffe": 2}
 ROWS, FEATURES, ATTRIBUTES = 1500, 2304, 40  # of the head

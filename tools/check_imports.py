@@ -24,6 +24,7 @@ PACKAGES = {  # module: distribution
     "tqdm": "tqdm",
     "wcwidth": "wcwidth",
     "yaml": "pyyaml",
+    "zlib_ng": "zlib-ng",
 }
 
 

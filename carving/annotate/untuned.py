@@ -20,8 +20,9 @@ from carving.annotate.regression import Examples
 from carving.annotate.rules import Rule, Scaling
 from carving.arrays import Floats, Indices, Mask
 from carving.models.decide import NEVER
-from carving.models.head import MAX_CELLS, Head
+from carving.models.head import Head
 
+REPEATED_CELLS = 20_000_000  # rows x concepts, at most, once rows are repeated
 FOLDS = 5
 ENOUGH_HELD_OUT = 50_000  # rows; a large collection needs only one fold for that
 SHARE = 0.3
@@ -40,7 +41,7 @@ def fit_untuned(
     """`kinds` and `stands_for` are as in others.py, and similar pictures share a number in `families`."""
     mentions, labelled = examples.labels.yes, kinds <= NONE
     wanted = math.ceil(LABELLED_WEIGHT * (~labelled).sum() / labelled.sum())
-    repeats = max(1, min(wanted, MAX_CELLS // mentions.size))
+    repeats = max(1, min(wanted, REPEATED_CELLS // mentions.size))
 
     def fit(used: Mask) -> Head:
         """A row's weight is how often it is listed."""

@@ -87,4 +87,4 @@ def _errors(yes: Mask) -> Floats:
 
 def _standing(scores: Floats, yes: Mask) -> Floats:
     """For each attribute, the sum over its yeses of the share of the images below, less a half."""
-    return np.asarray(((places(scores.T).T / max(len(yes), 1) - 0.5) * yes).sum(axis=0))
+    return np.asarray(((places(scores.T, yes.T).T / max(len(yes), 1) - 0.5) * yes).sum(axis=0))

@@ -148,7 +148,7 @@ def test_names_alone(landscapes, tiny_best, carve, tmp_path):
     assert (
         average_precision_score(data.split("test").labels.yes, scores) > 0.5
     )  # chance is 0.4, and scores saturate
-    assert "repeats one" in carve("predict", "--names", "a;A", tmp_path, status=1).err
+    assert "repeats one" in carve("predict", "--names", "a;A", data.sources("test")[0], status=1).err
 
 
 @pytest.mark.parametrize("net", ["named", "low-level-normalised"])

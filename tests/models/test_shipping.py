@@ -12,7 +12,7 @@ import pytest
 import torch
 from PIL import Image
 
-from carving import api
+from carving import api, process
 from carving.data.images import load_image, resize
 from carving.data.originals import still_shows
 from carving.engines.caffe.process import WorkerProcess
@@ -162,3 +162,15 @@ def test_every_layer_in_onnx(scenes, photos, carve, tmp_path):
     data = api.prep(scenes["train"], tmp_path / "data", net=net)
     run = api.train(data, tmp_path / "run", net=net, method="sigmoid", epochs=1, engine="torch")
     exported_matches(run, photos, carve, tmp_path / "a.onnx", 2e-3)
+
+
+def test_open_model_leaves_the_allocator_to_its_host(carved, landscapes, photos, monkeypatch):
+    calls = []
+    monkeypatch.setattr(process, "keep_freed_memory", lambda: calls.append(1))
+    for run in (carved.path, landscapes.run):
+        with api.open_model(run, engine="torch") as model:
+            model.predict(photos)
+    assert not calls
+    monkeypatch.setattr(process, "is_ours", True)
+    api.open_model(carved.path, engine="torch").close()
+    assert calls

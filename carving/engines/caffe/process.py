@@ -11,7 +11,7 @@ from carving.engines.caffe import worker
 from carving.engines.caffe.cores import CoreKeeper
 from carving.engines.caffe.failures import explain_exit
 from carving.engines.caffe.interpreter import Interpreter
-from carving.threads import thread_settings
+from carving.process import thread_settings
 
 
 class WorkerProcess:

@@ -1,16 +1,14 @@
 """Choosing the device and the precision, and setting PyTorch up for them."""
 
-import ctypes
-import platform
 import warnings
 from functools import cache
 
 import torch
 
+from carving import process
 from carving.arrays import Workspace
 
 NET_BYTES = 5 * 10**9  # of a GPU, never used for images: room for AlexNet at batch 256 in float32
-M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
 
 def why_no_gpu() -> str | None:
@@ -77,8 +75,5 @@ def configure_cuda() -> None:
 def configure(device: torch.device) -> None:
     if device.type == "cuda":
         configure_cuda()
-    elif platform.libc_ver()[0] == "glibc":
-        # By default glibc returns each large block to the system, and every step faults it in again.
-        libc = ctypes.CDLL(None)
-        libc.mallopt(M_MMAP_MAX, 0)
-        libc.mallopt(M_TRIM_THRESHOLD, -1)
+    elif process.is_ours:
+        process.keep_freed_memory()

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from carving import process
 from carving.arrays import Floats, Pixels
 from carving.engines.base import Engine, EngineError, Model, Stage
 from carving.engines.torch import devices
@@ -73,6 +74,8 @@ class TorchEngine(Engine):
 
     def train(self, stage: Stage, on_step: Callable[[float], None]) -> Callable[[], None]:
         self.refuse_idle_card()
+        if not self.on_gpu:
+            process.keep_freed_memory()
         with _naming_lack_of_memory():
             solver = self._solver(stage)
             for _ in stage.iterations:

@@ -1,14 +1,35 @@
-"""How the numerical libraries use threads in the toolkit's own processes. They read this when they load.
+"""Threads and memory in the toolkit's own processes. A program that only scores through `api` keeps its own.
 
 By default a thread that waits for the others spins. While another program holds a core, it burns the time
 that they need, so ours soon sleep. Their number never follows the load, since it can change a result's bits.
 """
 
+import ctypes
 import math
 import os
+import platform
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
+
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+
+is_ours = False
+
+
+def take_over() -> None:
+    """Before NumPy or PyTorch is imported, since they read their settings when they load."""
+    global is_ours
+    is_ours = True
+    os.environ.update(thread_settings(os.environ))
+
+
+def keep_freed_memory() -> None:
+    """By default glibc returns each large block to the system, and every step faults it in again."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_MAX, 0)
+        libc.mallopt(M_TRIM_THRESHOLD, -1)
 
 
 def thread_settings(environment: Mapping[str, str], root: Path = Path("/")) -> dict[str, str]:

@@ -7,7 +7,7 @@ import pytest
 from carving import __main__ as program
 from carving.engines.caffe import cores
 from carving.engines.caffe.cores import Usage
-from carving.threads import thread_settings
+from carving.process import thread_settings
 
 
 @pytest.mark.parametrize(
