@@ -26,8 +26,8 @@ def _process():
 
 def exiftool(*words):
     process = _process()
-    print(*words, "-execute", sep="\n", file=process.stdin, flush=True)
-    said = "".join(iter(process.stdout.readline, "{ready}\n"))
+    print(*words, "-execute1", sep="\n", file=process.stdin, flush=True)
+    said = "".join(iter(process.stdout.readline, "{ready1}\n"))  # numbered, or -q would hide it
     assert "Error" not in said, said
     return said
 

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,8 +12,10 @@ from PIL import Image
 from carving import api
 from carving.data.keywords import keywords_of
 from carving.data.walk import Walk
+from carving.models import names
+from tests.data.libraries import give
 from tests.exiftool import exiftool, shown_by_apps, write
-from tests.support import noise_image
+from tests.support import noise_image, read_csv
 
 
 def contents(folder):
@@ -104,6 +108,8 @@ def test_a_librarys_tree_people_answers_and_new_names(tmp_path):
     added = api.predict(run, library, xmp=True, dry_run=True).added
     assert added == {photo: [kind] for kind in kinds for photo in bare[kind]}
 
+    assert len(api.predict(run, library, xmp=True, dry_run=True, keywords="colours").added) == 8
+
     # All of this is newer than the run.
     exiftool("-overwrite_original", "-PersonInImage=Anna", *library.glob("nna*"))
     api.attributes(data, rename={"blue": "navy"})
@@ -145,3 +151,42 @@ def test_an_apps_own_store_is_passed_over(run, photos, carve):
     assert "3 photo app's own store" in said.err
     assert api.predict(run, store).images == [original]
     assert all(path.parent == photos for path in photos.rglob("*.xmp"))
+
+
+def test_a_name_gets_no_tags_though_its_photos_stand_out_and_review_soon_leaves_it(
+    landscapes, tiny_best, tmp_path, monkeypatch, caplog
+):
+    (library := tmp_path / "library").mkdir()
+    table = landscapes.tables["train"]
+    for row in read_csv(table):
+        give(Path(shutil.copy(table.parent / row["image"], library)), row["labels"], "2024")
+    data = api.prep(library, tmp_path / "data", keywords=True, size=168)
+    assert "2024" not in api.attributes(data)
+
+    def tagged(run):
+        return {tag for tags in api.predict(run, library).tags().values() for tag in tags}
+
+    name, *others = sorted(tagged(api.train(data, tmp_path / "plain", net=tiny_best)))
+    monkeypatch.setattr("carving.training.head.sound_like_people", lambda _, names: np.equal(names, name))
+    run = api.train(data, tmp_path / "run", net=tiny_best)
+    assert f"so they get no tags: {name}." in caplog.text
+    assert tagged(run) == {*others}
+    asked = [one for one in api.review_questions(run, top=1500) if one.attribute == name]
+    assert len(asked) == 20
+    api.review_answers(run, [(one, False) for one in asked])
+    assert name not in {one.attribute for one in api.review_questions(run, top=1500)}
+
+
+def test_the_names_of_people_are_told_from_those_of_things():
+    """In a plane of which one axis is being a name."""
+    rng = np.random.default_rng(0)
+
+    def backbone(of_people):
+        def embed(texts):
+            is_name = [any(one in text for one in (*names.SOME_PEOPLE, "Lena")) for text in texts]
+            return np.outer(is_name, [of_people, 0]) + rng.normal(0, 0.05, (len(texts), 2)) + 3
+
+        return SimpleNamespace(embed=embed)
+
+    assert names.sound_like_people(backbone(1), ["dog", "Lena"]).tolist() == [False, True]
+    assert not names.sound_like_people(backbone(0), ["dog", "Lena"] * 20).any()

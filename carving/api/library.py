@@ -9,7 +9,13 @@ from pathlib import Path
 from carving.api.arguments import AnyPath, as_paths
 from carving.api.opening import Model
 from carving.data.images import UnreadableImageError, has_image_suffix
-from carving.data.keywords import KeywordPath, SidecarName, add_keywords, remove_keywords
+from carving.data.keywords import (
+    KeywordPath,
+    SidecarName,
+    add_keywords,
+    remove_keywords,
+    remove_some_keywords,
+)
 from carving.data.sidecars import is_sidecar, sidecars_of
 from carving.data.suffixes import READABLE_SUFFIXES
 from carving.data.walk import Walk, is_visible
@@ -53,14 +59,22 @@ class Untagged:
     unreadable: list[UnreadableImageError] = field(default_factory=list)
 
 
-def untag(photos: AnyPath | Iterable[AnyPath], *, dry_run: bool = False) -> Untagged:
-    """Takes back every keyword that `predict` added to those files, or to any in those folders."""
+def untag(
+    photos: AnyPath | Iterable[AnyPath], *, keywords: str | Sequence[str] | None = None, dry_run: bool = False
+) -> Untagged:
+    """Takes back the keywords that `predict` added to those files, or to any in those folders: all of
+    them, or the named ones. A string has them between commas."""
+    names = [keywords, *keywords.split(",")] if isinstance(keywords, str) else keywords
     done = Untagged()
     files = _with_sidecars(as_paths(photos), done.unreadable)
     with Progress("Untagging", len(files)) as bar:
         for file in bar.over(files):
             try:
-                taken = remove_keywords(file, dry_run)
+                taken = (
+                    remove_keywords(file, dry_run)
+                    if names is None
+                    else remove_some_keywords(file, names, dry_run)
+                )
             except UnreadableImageError as error:
                 done.unreadable.append(error)
                 continue

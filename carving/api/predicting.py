@@ -4,12 +4,13 @@ import logging
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from os import PathLike
 from pathlib import Path
 from typing import TextIO
 
 from carving.api.arguments import AnyPath, positive
 from carving.api.library import keyword_writer
-from carving.api.opening import Model, check_has_snapshots, check_no_model_among, open_tagger
+from carving.api.opening import Model, check_has_snapshots, check_no_model_among, is_model, open_tagger
 from carving.backbones.spread import Cluster, no_features, own_context, spreading
 from carving.data.file_list import listed_files, read_input
 from carving.data.images import MAX_FILE_BYTES, UnreadableImageError
@@ -150,7 +151,10 @@ def _check_spreads(model: Model, tagger: Tagger, cluster: Cluster) -> None:
 
 
 def _named(images: AnyPath | Iterable[AnyPath]) -> list[AnyPath]:
-    return [images] if isinstance(images, AnyPath) else list(images)
+    named = [images] if isinstance(images, AnyPath) else list(images)
+    if not all(isinstance(one, str | PathLike) for one in named):
+        raise CarveError("This takes the paths of files and folders. For other images, use api.open_model.")
+    return named
 
 
 def _is_piped(named: Sequence[AnyPath], listed: AnyPath | None) -> bool:
@@ -164,6 +168,8 @@ def _photos(model: Model, named: Sequence[AnyPath], listed: AnyPath | None) -> l
     paths = [*map(Path, named), *(listed_files(listed) if listed else ())]
     if isinstance(model, Names):
         check_no_model_among(paths)
+    elif isinstance(model, AnyPath) and paths and is_model(paths[0]) and not is_model(model):
+        raise CarveError(f"{model} is no run, and {paths[0]} is one. Name the run first.")
     if listed and not paths:
         log.info("The list names no photos.")
         return []

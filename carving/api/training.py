@@ -20,6 +20,7 @@ from carving.nets.resnet import Converted, convert_resnet
 from carving.training import insight
 from carving.training.forecast import announce_forecast
 from carving.training.insight import PseudoLabels, Responses
+from carving.training.learner import trained_run
 from carving.training.options import TrainArguments, TrainOptions
 from carving.training.plan import learner_for, open_training_engine, plan_for, staged
 from carving.training.run import Run, RunSummary, SnapshotName
@@ -38,6 +39,8 @@ def train(
     plan = plan_for(DataFolder(Path(data)), Path(out), TrainOptions.of(**options))
     if cluster is not None and staged([plan]):
         raise no_features(plan.options.net)
+    if earlier := trained_run(plan.out):  # before the forecast, which takes a while
+        plan.refuse_differences(earlier)
     with spreading(cluster), open_training_engine([plan], engine, precision) as opened:
         announce_forecast([plan], opened)
         return learner_for(plan, opened).fit(plan.data.latest()).path  # the engine took seconds to start

@@ -97,5 +97,9 @@ def load_backbone(folder: Path, engine: Engine) -> Backbone:
         return CaffeBackbone.load(folder, engine)
     if record.name in DESCRIPTORS:
         return open_backbone(record.name)
-    precision = record.precision if engine.asked_precision == "auto" else engine.asked_precision
-    return (SiglipBackbone if knows_names(first) else TimmBackbone)(record.name, folder, precision)
+    if engine.asked_precision == "float32" != record.precision:
+        raise CarveError(
+            f"The model in {folder} was trained with --precision {record.precision}, and keeps that. Leave "
+            "--precision out, or choose another --out."
+        )
+    return (SiglipBackbone if knows_names(first) else TimmBackbone)(record.name, folder, record.precision)

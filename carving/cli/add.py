@@ -36,7 +36,7 @@ def run(arguments: argparse.Namespace) -> None:
     if added.known:
         print(f"{counted(added.known, 'photo')} had been taken in before.")
     if added.changed:
-        print(f"Retouched, or with other labels now: {counted(added.changed, 'photo')}.")
+        print(f"With other labels or keywords now, or retouched: {counted(added.changed, 'photo')}.")
     if added.deleted:
         print(f"Deleted, and a no from now on: {counted(added.deleted, 'keyword')}.")
     if added.gone:

@@ -167,6 +167,6 @@ def _model(arguments: argparse.Namespace) -> Model:
         return api.Names(arguments.names or (), arguments.net, arguments.groups)
     if not paths:
         raise CarveError("Name a run and then the images, or give --names in the place of a run.")
-    if arguments.net and has_names:
-        raise CarveError(f"{paths[0]} reads --names with its own net. Leave out --net, or the run.")
+    if arguments.net:
+        raise CarveError(f"--net is for --names without a run. {paths[0]} has its own net: leave --net out.")
     return Path(paths.pop(0))

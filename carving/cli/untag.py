@@ -11,11 +11,12 @@ from carving.cli.xmp import print_keywords, summary
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("photos", type=Path, nargs="+", metavar="PHOTO_OR_FOLDER")
+    parser.add_argument("--keywords", metavar="A,B", help="only these, and those below them")
     parser.add_argument("--dry-run", action="store_true", help="only show what would be taken back")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    done = api.untag(arguments.photos, dry_run=arguments.dry_run)
+    done = api.untag(arguments.photos, keywords=arguments.keywords, dry_run=arguments.dry_run)
     print_keywords(done.removed)
     if not done.removed:
         print("There is no keyword to take back.")

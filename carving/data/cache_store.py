@@ -33,7 +33,7 @@ FILE = "features.sqlite"
 # What releases up to 0.3 wrote. The patterns are narrow, since the cache may be in a folder of the user's.
 OLD_FOLDERS, OLD_FILES = f"features/*-{'[0-9a-f]' * 24}", f"*{'[0-9]' * 20}-*.h5*"
 SIZE_SETTING, DEFAULT_SIZE = "CARVING_CACHE_SIZE", "10GB"
-UNITS = {"m": 10**6, "g": 10**9, "t": 10**12}
+UNITS = {"k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 KEYS_AT_ONCE = 256  # a read locks out the writers, so it is kept short
 MARKED_AT_ONCE = 20_000
 PAGES_AT_ONCE = 4096
@@ -58,7 +58,7 @@ _to_trim: set[Path] = set()  # when this process ends
 
 def size_limit() -> int:
     text = os.environ.get(SIZE_SETTING) or DEFAULT_SIZE
-    if not (found := re.fullmatch(r"(\d+(?:\.\d+)?) *([mgt])(i?b)?|0", text.strip().lower())):
+    if not (found := re.fullmatch(r"(\d+(?:\.\d+)?) *([kmgt])(i?b)?|0", text.strip().lower())):
         raise CarveError(f"{SIZE_SETTING} is {text[:80]!r}. Write a size with its unit, as in 20GB or 500MB.")
     return int(float(found[1]) * UNITS[found[2]]) if found[1] else 0
 
@@ -123,7 +123,7 @@ class Store:
                 contents = {}
         if not self.trim():
             _say_once(
-                f"The features in use take more than the cache's limit of {self._limit / 1e9:g} GB, so some "
+                f"The features in use take more than the cache's limit of {self._limit / 1e6:,g} MB, so some "
                 f"will be computed again next time. To keep them all, set {SIZE_SETTING} to a larger size."
             )
 

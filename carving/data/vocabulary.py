@@ -22,6 +22,7 @@ PEOPLE = {
     *("pessoas", "mensen", "personer", "osoby", "люди", "人物"),
 }
 PERSON, PARENT, UNASKED = "people's names", "parents in a hierarchy", "left out by --only or --ignore"
+NUMBER = "years, dates and other numbers"
 NO_NAME, TOO_MANY = "with no usable name", "past the limit on keywords"
 
 Key = tuple[str, ...]  # the `name_key` of each level
@@ -75,6 +76,7 @@ class Vocabulary:
         """`attributes` are those that the data folder has already."""
         self._renamed, self._only = renamed or {}, list(map(name_key, before.only))
         self._ignored = list(map(name_key, before.ignore))
+        self._dropped = before.dropped
         self._count(photos)
         self._name_of: dict[Key, str] = {}
         paths = self._followed(before.paths)
@@ -143,6 +145,8 @@ class Vocabulary:
             return None if self._is_in(self._only, key) else UNASKED
         if self._is_person(key):
             return PERSON
+        if any(map(str.isdigit, key[-1])) and not any(map(str.isalpha, key[-1])):
+            return NUMBER
         # Dog stays a keyword of its own when a few of its photos get Dog|Rex.
         return PARENT if self._photos[key] and 2 * self._below[key] >= self._photos[key] else None
 
@@ -163,7 +167,9 @@ class Vocabulary:
         taken, found = set(map(name_key, earlier)), dict[str, KeywordPath]()
         for key, count in sorted(self._photos.items(), key=lambda item: (-item[1], item[0])):
             reason, name = self._objection(key), self._free_name(key, taken)
-            if not reason and key in self._name_of:
+            known = self._name_of.get(key)
+            was_restored = known in self._dropped and self._renamed.get(str(known)) != ""
+            if known and (not reason or was_restored):
                 continue
             if not (reason or self._only or (name and name_key(name) in attributes)):
                 too_few = f"on fewer than {fewest} photos" if count < fewest else None

@@ -2,8 +2,9 @@
 
     logit[r, m] = (a + a[m]) . o[r, m] + x[r] . W[m] + b[m]        o: the name's opinions;  x: the features
 
-All attributes share a, so one with five examples still gets it. Decay draws a[m] and W to 0. Where the names
-mean nothing, a goes to 0 too, and an ordinary linear head is left. Without names, o has no entries.
+All attributes share a, so one with five examples still gets it. Decay draws a[m] and W to 0, and a faintly.
+Where the names mean nothing, a goes to 0 too, and an ordinary linear head is left. Without names, o has no
+entries.
 """
 
 import math
@@ -21,6 +22,7 @@ from carving.methods.lbfgs import minimise
 from carving.methods.targets import NO_CLASS
 
 DECAY, OWN_DECAY, BIAS_DECAY = 0.1, 30.0, 0.1  # against the summed cost, so more rows outweigh them
+SHARED_DECAY = 0.3  # on a. A handful of photos that the names tell apart would drive it to infinity.
 NAMELESS_DECAY = 0.2  # in place of DECAY; it was better in cross-validation on objects and on attributes
 PASSES, TOLERANCE = 160, 1e-6
 SCHEDULE_STEPS = 4  # for a loss that changes over a run
@@ -77,7 +79,8 @@ def fit_head(
     def cost_and_gradient(point: Floats, progress: float) -> tuple[float, Floats]:
         head, own = unpacked(point)
         spread = groups.centred(head.bias)
-        decayed = (head.features, decay), (own, OWN_DECAY), (spread, BIAS_DECAY)
+        shared = head.opinions[0] - own[0]
+        decayed = (head.features, decay), (shared, SHARED_DECAY), (own, OWN_DECAY), (spread, BIAS_DECAY)
         cost = sum(strength / 2 * float(np.square(part).sum()) for part, strength in decayed)
         by_feature = decay * head.features
         slopes, bends = np.zeros((2, attributes, kinds + 1))  # by each opinion's weight, and by the bias
@@ -91,11 +94,15 @@ def fit_head(
                 bends += slopes_of(bend, list(map(np.square, planes)))
         if not loss.function:  # the search reads it at each step
             for_features = np.tile(variance * bends[:, -1] + decay, features)
-            others = bends[:, :-1].sum(axis=0) + 1, bends[:, :-1] + OWN_DECAY, bends[:, -1] + BIAS_DECAY
+            others = (
+                bends[:, :-1].sum(axis=0) + SHARED_DECAY,
+                bends[:, :-1] + OWN_DECAY,
+                bends[:, -1] + BIAS_DECAY,
+            )
             curvature[:] = np.concatenate([for_features, *others], axis=None) / rows
         gradient = [
             evened(by_feature),
-            slopes[:, :-1].sum(axis=0),
+            slopes[:, :-1].sum(axis=0) + SHARED_DECAY * shared,
             slopes[:, :-1] + OWN_DECAY * own,
             slopes[:, -1] + BIAS_DECAY * spread,
         ]

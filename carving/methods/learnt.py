@@ -54,11 +54,14 @@ def unlearnt(held_out: Sequence[Floats], yes: Mask, shares: Floats) -> Mask:
     return np.asarray((z < needed) & ~(among_many & (shares >= COMMON)))
 
 
-def unearned(held_out: Floats, names: NameOpinions | None, stored: Labels, given: Labels) -> Mask:
+def unearned(
+    held_out: Floats, names: NameOpinions | None, stored: Labels, given: Labels, personal: Mask | bool = False
+) -> Mask:
     """The keywords that neither the pictures nor a person's answers, which `given` has, put beyond doubt.
 
     Its photos must stand out twice. Among all photos, a keyword stands out if only a kind of photo gets any
     keyword. Among those that have one, it stands out if it alone is also put on other kinds.
+    A `personal` name's photos may stand out, as those of a friend who skis do, so only answers count for it.
     """
     earned = np.zeros(len(stored.names), bool)
     for scores, needed in [(held_out, EARNED), *([(names.contrasts, EARNED_BY_NAME)] if names else [])]:
@@ -68,7 +71,7 @@ def unearned(held_out: Floats, names: NameOpinions | None, stored: Labels, given
             stands_out &= (standing >= needed * errors) & (0.5 + standing / (12 * errors**2) >= LEAST_AUC)
         earned |= stands_out
     yeses, answers = (given.yes & ~stored.yes).sum(axis=0), (given.cells != stored.cells).sum(axis=0)
-    return np.asarray(~earned & ((yeses == 0) | (bdtrc(yeses - 1, answers, 0.5) > BY_LUCK)))
+    return np.asarray((~earned | personal) & ((yeses == 0) | (bdtrc(yeses - 1, answers, 0.5) > BY_LUCK)))
 
 
 def shown_by_name(names: NameOpinions, yes: Mask) -> Mask:

@@ -14,7 +14,7 @@ import numpy as np
 from array_api_compat import array_namespace
 from scipy.special import expit
 
-from carving.arrays import Floats
+from carving.arrays import Floats, Mask
 from carving.backbones.base import NamedBackbone
 from carving.data.tables.text import content_lines, read_listing
 from carving.errors import CarveError, some_of
@@ -28,6 +28,11 @@ PROMPTS = (
     "there is {} in the scene.",
 )
 EVERYDAY_WORDS = Path(__file__).with_name("everyday_words.txt")
+SOME_PEOPLE = (
+    *("Anna", "David", "Maria", "James", "Sofia", "Ahmed", "Yuki", "Priya", "Chen Wei", "Olga", "Lucas"),
+    *("Emma", "Kofi", "Sarah Miller", "Pedro Silva", "Max", "Ben", "Lisa", "Jan", "Bella"),
+)
+LIKE_A_PERSON = 0.75  # with SigLIP 2, other people's names lie from 0.8 up, and the names of things under 0.7
 KINDS = 3
 # From names alone: chosen on the training images of COCO and UC Merced together.
 ALONE_WEIGHTS, ALONE_SLOPE, ALONE_MIDPOINT = np.array([1 / 3, 2 / 3, 0], np.float32), 85, 0.05
@@ -39,7 +44,7 @@ def name_vectors(backbone: NamedBackbone, names: Sequence[str], descriptions: Ma
         descriptions.get(name) or re.sub(r"(?<=\w)[_-](?=\w)", " ", name).replace("/", " or ")
         for name in names
     ]
-    words = re.split(r", |\n", EVERYDAY_WORDS.read_text(encoding="utf-8").strip())
+    words = _everyday_words()
     texts = [prompt.format(phrase) for phrase in phrases for prompt in PROMPTS] + list(
         map(PROMPTS[1].format, words)
     )
@@ -98,3 +103,17 @@ def read_descriptions(path: Path, attributes: Sequence[str], renamed: Mapping[st
             f"{some_of(attributes)}."
         )
     return {attributes[column]: phrase for column, phrase in zip(columns, phrases.values(), strict=True)}
+
+
+def sound_like_people(backbone: NamedBackbone, names: Sequence[str]) -> Mask:
+    """Each name's place on the line from the everyday words, at 0, to some people's names, at 1."""
+    texts = list(map(PROMPTS[1].format, [*names, *SOME_PEOPLE, *_everyday_words()]))
+    own, people, everyday = np.split(backbone.embed(texts), [len(names), len(names) + len(SOME_PEOPLE)])
+    origin = everyday.mean(axis=0)
+    line = people.mean(axis=0) - origin
+    found, wrongly = ((one - origin) @ line >= LIKE_A_PERSON * (line @ line) for one in (own, everyday))
+    return np.asarray(found & (wrongly.mean() < 0.02))  # a model that cannot tell them apart says nothing
+
+
+def _everyday_words() -> list[str]:
+    return re.split(r", |\n", EVERYDAY_WORDS.read_text(encoding="utf-8").strip())

@@ -70,7 +70,7 @@ class Names:
 
     def backbone(self) -> NamedBackbone:
         if not knows_names(net := self.net or USUAL_NET):
-            raise CarveError(f"{net} does not read names. Choose {USUAL_NET} or {OTHER_NET}.")
+            raise CarveError(f"{net} is no net that reads names. Choose {USUAL_NET} or {OTHER_NET}.")
         return open_named(net)
 
     def tagger(self) -> "UntrainedTagger":

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from io import IOBase, TextIOBase
 from itertools import islice
 from pathlib import Path
 from typing import Self, cast
@@ -19,7 +20,7 @@ from carving.files import as_file
 from carving.models.tagger import Predictions, Tagger, joined
 
 Encoded = bytes | bytearray | memoryview  # the content of an image file
-AnyImage = str | Path | Encoded | Image.Image | np.ndarray
+AnyImage = str | Path | Encoded | IOBase | Image.Image | np.ndarray
 
 
 class OpenModel:
@@ -38,11 +39,13 @@ class OpenModel:
             raise
 
     def predict(self, images: AnyImage | Iterable[AnyImage]) -> Predictions[Path | int]:
-        """Files, their bytes, PIL images or RGB arrays of uint8: one, or any number."""
+        """Paths, open files, their bytes, PIL images or RGB arrays of uint8: one, or any number."""
         if not self._is_open:
             raise CarveError("This model is closed. Open it again.")
-        is_one = isinstance(images, str | Path | Encoded | Image.Image) or (
-            isinstance(images, np.ndarray) and images.ndim != 4
+        is_one = (
+            isinstance(images, str | Path | Encoded | Image.Image)
+            or hasattr(images, "read")
+            or (isinstance(images, np.ndarray) and images.ndim != 4)
         )
         numbered = enumerate(cast(Iterable[AnyImage], [images] if is_one else images))
         parts = [self._predict(list(islice(numbered, CHUNK)))]
@@ -67,6 +70,8 @@ class OpenModel:
         position, image = numbered
         if isinstance(image, str | Path):
             return Path(image), self._tagger.load(Path(image))
+        if hasattr(image, "read") and not isinstance(image, TextIOBase):
+            image = image.read()
         if isinstance(image, Encoded):
             try:
                 with as_file(image) as file:

@@ -1,5 +1,6 @@
 """The photos that best match a phrase or an attribute."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,8 @@ from carving.errors import CarveError, some_of
 from carving.labels import MAX_ATTRIBUTES, columns_of, tidy
 from carving.models.names_alone import UntrainedTagger
 from carving.models.tagger import Tagger
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,8 @@ def best_matches(tagger: Tagger, names: Sequence[str], paths: Sequence[Path], to
     """A name that is no attribute of the tagger is a phrase for its backbone to read."""
     columns = columns_of(names, tagger.attributes)
     phrases = [name for name, column in zip(names, columns, strict=True) if column < 0]
+    if phrases and len(phrases) < len(names):
+        log.info("These are no attributes of the model, so they score as phrases: %s.", some_of(phrases))
     scorers = [tagger, _reader(tagger, phrases)] if phrases else [tagger]
     columns[columns < 0] = len(tagger.attributes) + np.arange(len(phrases))
     # (at most `top`, names): the best so far, and their positions. Of equal ones, the earlier stays ahead.

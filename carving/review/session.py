@@ -25,10 +25,12 @@ from carving.review.questions import Question
 from carving.review.topics import count_answers
 from carving.review.view import View
 from carving.training.learner import LEVEL_ANSWERS
+from carving.training.pool import untuned
 from carving.training.run import Run
 
 HISTORY = "review.json"  # in the run's folder
 POOL = 200  # the least sure questions, among which the next attribute is chosen
+TRIES = 20  # questions about a library's keyword that gets no tags, in which it may earn them
 DOUBTED_BELOW = 0.25  # the chance, without the label itself, under which a given label is brought up
 
 
@@ -97,7 +99,7 @@ class Session:
     def _note_estimate(self, before: View | None) -> None:
         view, answers = self.view, self.view.data.answers
         checks = advice.still_needed([*self._history.checks, *(_checks(before, answers) if before else ())])
-        is_open = view.open_questions(answers)
+        is_open = self._worth_asking(view, answers)
         topics = [topic.name for number, topic in enumerate(view.topics) if is_open[:, number].any()]
         wanted = advice.wanted(checks, topics, bool(is_open[view.unlabelled].any()))
         coming = [
@@ -127,11 +129,25 @@ class Session:
     ) -> list[Question]:
         """Those that are worth the most or, with `rng`, any. `attribute` may also name a group."""
         view = self.view
-        is_open = view.open_questions(view.data.log.read())
+        answers = view.data.log.read()
+        is_open = self._worth_asking(view, answers) if attribute is None else view.open_questions(answers)
         ranks = rng.random(is_open.shape) if rng else self._checks_first(view, is_open)
         if attribute is not None:
             is_open &= [topic is view.topics.named(attribute) for topic in view.topics]
         return [view.question(row, view.topics[topic]) for row, topic in _largest(ranks, is_open, count)]
+
+    def _worth_asking(self, view: View, answers: list[Answer]) -> Mask:
+        """The open questions. The tagger is least sure of a keyword that no picture shows, so of those about
+        a library's silent keyword only the likeliest few are left."""
+        is_open, names = view.open_questions(answers), self.run.record.attributes
+        if view.data.record.library:
+            asked = Counter(name for _, name in Standing(answers).values)
+            for name in view.data.present_names(np.array(names)[untuned(self.run)[1]].tolist()):
+                if (number := view.topics.number_of.get(name)) is not None:
+                    own = view.chances.after[:, view.topics[number].columns[:1]]
+                    rows = [row for row, _ in _largest(own, is_open[:, [number]], TRIES - asked[name])]
+                    is_open[:, number] = np.isin(np.arange(len(own)), rows)
+        return is_open
 
     def _checks_first(self, view: View, is_open: Mask) -> Floats:
         """`worth`. But once the tagger thinks that it is done, the questions that test this come first."""

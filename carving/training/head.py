@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from carving.arrays import Floats
+from carving.arrays import Floats, Mask
 from carving.backbones import knows_names, open_backbone
 from carving.backbones.base import Backbone, NamedBackbone
 from carving.backbones.cache import cached_features
@@ -18,6 +18,7 @@ from carving.backbones.features import stored_features
 from carving.data.folder import DataFolder
 from carving.data.stores import picture_digest, write_labels
 from carving.engines.base import Engine
+from carving.errors import some_of
 from carving.files import file_checksum
 from carving.folders import RUN
 from carving.groups import NO_GROUPS
@@ -32,7 +33,7 @@ from carving.models.decide import Outputs, chance_thresholds, weak_thresholds
 from carving.models.feature_tagger import HeadTagger
 from carving.models.folder import BACKBONE, save_backbone
 from carving.models.head import Head, HeadInputs, check_cells
-from carving.models.names import chances_alone, name_vectors
+from carving.models.names import chances_alone, name_vectors, sound_like_people
 from carving.models.tagger import Tagger
 from carving.nets.frozen import FrozenNet
 from carving.training.head_plan import HeadPlan, phrases_for
@@ -189,6 +190,8 @@ class HeadLearner(Learner):
         with RUN.claim(self.out):
             if previous := trained_run(self.out):  # another command may have trained it meanwhile
                 plan.refuse_differences(previous)
+                if self.engine.asked_precision != "auto":
+                    previous.backbone(self.engine)  # refuses another precision
             else:
                 HeadRun(self.out, plan.new_record(HEAD)).save()  # first, so that the folder is known as ours
             if previous and plan.is_met_by(previous):
@@ -243,7 +246,9 @@ class HeadLearner(Learner):
         )
         if plan.data.record.library:
             evidence = self.evidence(plan.data)
-            fit = plan.with_caution(fit, "train", evidence.predicted.held_out, evidence.names)
+            fit = plan.with_caution(
+                fit, "train", evidence.predicted.held_out, evidence.names, self._personal(plan)
+            )
         head.write(self.out / fit.weights)
         write_labels(self.out / fit.targets, targets)
         run = self._commit(plan, previous, [*earlier, fit])
@@ -252,6 +257,21 @@ class HeadLearner(Learner):
             *(plan.settings.net, plan.settings.method, *given.cells.shape, fit.val_rank),
         )
         return run
+
+    def _personal(self, plan: HeadPlan) -> Mask:
+        """A library's keywords that sound like somebody's name, unless its owner has chosen them."""
+        names, library = plan.outputs, plan.data.record.library
+        if not library or library.only or not isinstance(self.backbone, NamedBackbone):
+            return np.zeros(len(names), bool)
+        found: Mask = sound_like_people(self.backbone, names) & ~np.isin(names, list(plan.settings.describe))
+        found &= np.isin(names, plan.data.present_names(list(library.paths)))
+        if found.any():
+            log.warning(
+                "These keywords sound like the name of a person or a pet, so they get no tags: %s. If "
+                "so, give them to `carve add` in --ignore. If not, say what they are with --describe.",
+                some_of(np.array(names)[found].tolist(), 30),
+            )
+        return found
 
     def _unlearnt(self, plan: HeadPlan, scores: Floats) -> list[int]:
         if plan.method.needs_truth:

@@ -3,7 +3,7 @@
 import csv
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -130,8 +130,11 @@ def _people(paths: Mapping[str, KeywordPath], data: DataFolder) -> list[str]:
 
 def _named(asked: str | Sequence[str], paths: Mapping[str, KeywordPath]) -> list[str] | None:
     """The attributes that --keywords names, or None for all."""
-    known = {name_key("|".join(path)): name for name, path in paths.items()}
-    known |= {name_key(name): name for name in paths}
+    known: dict[str, list[str]] = {}
+    for name, path in paths.items():  # a parent stands for all below it
+        for word in {*path[:-1], *("|".join(path[:end]) for end in range(1, len(path) + 1))}:
+            known.setdefault(name_key(word), []).append(name)
+    known |= {name_key(name): [name] for name in paths}
     if isinstance(asked, os.PathLike) or (
         isinstance(asked, str) and name_key(asked) not in known and os.path.isfile(asked)  # noqa: PTH113
     ):
@@ -154,13 +157,13 @@ def _named(asked: str | Sequence[str], paths: Mapping[str, KeywordPath]) -> list
                     f"{place}: {word[:80]!r} is not one of the model's attributes"
                     f"{', nor a file' * (line == word == asked)}. It has: {some_of(paths, 30)}."
                 )
-            found.append(known[name_key(word)])
+            found += known[name_key(word)]
     if not found:
         raise CarveError(f"--keywords {str(asked)!r} names nothing. Name some attributes, or write `all`.")
     return list(dict.fromkeys(found))
 
 
-def _words(line: str, known: Mapping[str, str]) -> list[str]:
+def _words(line: str, known: Container[str]) -> list[str]:
     """Between commas, or else between the semicolons or tabs of a spreadsheet. A known name is never cut."""
     readings = []
     for mark in ",;\t":

@@ -112,7 +112,12 @@ class Plan(ABC):
         return Split(split.images, self.groups.settled(self.for_outputs(labels)))
 
     def with_caution(
-        self, checkpoint: C, split: str, held_out: Floats, names: NameOpinions | None = None
+        self,
+        checkpoint: C,
+        split: str,
+        held_out: Floats,
+        names: NameOpinions | None = None,
+        personal: Mask | bool = False,
     ) -> C:
         """A photo library's keywords must earn their tags, and need a higher chance. `held_out` are scores of
         that split's rows which have not seen the row's own labels."""
@@ -121,7 +126,9 @@ class Plan(ABC):
         stored, given = self.for_outputs(self.data.stored(split).labels), self.data.with_deletions(split)
         is_keyword = columns_of(stored.names, self.data.present_names(list(library.paths))) >= 0
         fails = (
-            is_keyword & unearned(held_out, names, stored, self.for_outputs(given)) & ~self.groups.required
+            is_keyword
+            & unearned(held_out, names, stored, self.for_outputs(given), personal)
+            & ~self.groups.required
         )
         least = KEYWORD_CHANCE * is_keyword * (checkpoint.scores != "ranks") * ~self.groups.required
         return replace(

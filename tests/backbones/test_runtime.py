@@ -104,11 +104,13 @@ def test_the_identity_follows_the_precision_and_travels(tiny_best, tiny_fast):
     assert pickle.loads(content).identity == fast.identity
 
 
-def test_a_run_keeps_the_precision_that_it_was_given(landscapes, tiny_fast, carve, tmp_path):
+def test_a_run_keeps_the_precision_that_it_was_given(landscapes, tiny_best, tiny_fast, carve, tmp_path):
     carve("train", landscapes.data, "--out", tmp_path / "run", "--net", tiny_fast, "--precision", "float32")
     with hardware.assumed(NEW_CPU):
         runs = (Run.open(path) for path in (tmp_path / "run", landscapes.run))
         assert [run.backbone(ScoringEngine()).precision for run in runs] == ["float32", "bfloat16"]
+    words = ["train", landscapes.data, "--out", landscapes.run, "--net", tiny_best, "--precision", "float32"]
+    assert "was trained with --precision auto" in carve(*words, status=1).err
 
 
 def test_fast_tags_as_well_and_then_needs_no_pytorch_network_or_telemetry(landscapes, tiny_fast, tmp_path):

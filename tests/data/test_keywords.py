@@ -5,6 +5,7 @@ import fcntl
 import os
 import random
 import re
+import shlex
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,6 +13,7 @@ import numpy as np
 import pytest
 from PIL import Image, PngImagePlugin
 
+from carving import api
 from carving.data.images import UnreadableImageError, file_stamp, load_image
 from carving.data.keywords import Keywords, add_keywords, keywords_of, metadata_stamp, remove_keywords
 from tests.exiftool import LISTS, exiftool, shown_by_apps, tags_of, write
@@ -378,12 +380,42 @@ def test_untag_hides_none_of_the_photos_keywords(photo, sidecar):
     assert all(shown == {"cat", "dog"} for shown in shown_by_apps(photo).values())
 
 
-def test_the_manuals_way_into_a_jpeg_for_lightroom(photo, tmp_path):
-    command = re.search(r"^exiftool (.*) library/", (ROOT / "docs/library.md").read_text(), re.MULTILINE)[1]
+def manuals_command():
+    return shlex.split(
+        re.search(r"^exiftool (.*) library/", (ROOT / "docs/library.md").read_text(), re.MULTILINE)[1]
+    )
 
+
+def test_the_manuals_way_into_a_jpeg_keeps_what_only_the_jpeg_had(photo, tmp_path):
+    write(photo, "Subject=mine", "HierarchicalSubject=Pets|mine")
+    exiftool("-Subject=raw", photo.with_suffix(".xmp"))
+    for _ in range(2):
+        add_keywords(photo, [SUN], "short")
+        exiftool(*manuals_command(), tmp_path)
+    tags = tags_of(photo)
+    assert sorted(tags["Subject"]) == ["mine", "raw", "sun"]
+    assert {"Pets|mine", "sun"} <= set(tags["HierarchicalSubject"])
+
+
+@pytest.mark.parametrize("has_sidecar", [False, True])
+@pytest.mark.parametrize("name", ["long", "short"])
+def test_taking_back_some_is_as_if_they_had_not_been_added(photo, name, has_sidecar):
+    sidecar = photo.with_suffix(".xmp" if name == "short" else f"{photo.suffix}.xmp")
+    if has_sidecar:
+        exiftool("-Subject=cat", sidecar)
+    add_keywords(photo, [SUN], name)
+    expected = sidecar.read_bytes()
+    add_keywords(photo, [BEACH], name)
+    assert api.untag(photo, keywords="places", dry_run=True).removed == {photo: ["Places|Beach"]}
+    assert api.untag(photo, keywords="cat, beach").removed == {photo: ["Places|Beach"]}
+    assert sidecar.read_bytes() == expected
+    assert list(photo.parent.glob("*.xmp")) == [sidecar]
+
+
+def test_the_manuals_way_into_a_jpeg_for_lightroom(photo, tmp_path):
     def month():
         add_keywords(photo, [SUN, BEACH], "short")
-        exiftool(*command.split(), tmp_path)
+        exiftool(*manuals_command(), tmp_path)
         add_keywords(photo, [SUN, BEACH], "short")
 
     write(photo, "Subject=cat")

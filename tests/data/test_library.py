@@ -101,7 +101,7 @@ def test_a_month_of_changes_decodes_only_the_new_photos(library, monkeypatch, ca
     for words in (
         "Added 2 images",
         "29 photos had",
-        "now: 3 photos",
+        "retouched: 3 photos",
         "now on: 2 keywords",
         "library: 1 photo",
     ):

@@ -43,6 +43,7 @@ def test_with_names_it_ends_where_the_gradient_of_the_formula_is_zero(method):
     else:
         cost = loss.entries(logits, wanted, 1).sum()
     decays = head.DECAY * w.square().sum() + head.OWN_DECAY * (a - a.mean(0)).square().sum()
+    decays += head.SHARED_DECAY * a.mean(0).square().sum()
     (cost + (decays + head.BIAS_DECAY * (b - b.mean()).square().sum()) / 2).backward()
     assert max(one.grad.abs().max() for one in (w, a, b)) < 0.2  # at the start, it is over 10
 
@@ -55,3 +56,9 @@ def test_a_group_is_scikit_learns_multinomial_regression(monkeypatch):
     found, _ = head.fit_head([(HeadRows(x), np.eye(3, dtype=np.float32)[y])], 3, SIGMOID, groups=groups)
     peer = LogisticRegression(C=1 / head.DECAY, tol=1e-8).fit(x, y).predict_proba(x)
     np.testing.assert_allclose(chances_of(found.logits(HeadRows(x)), groups.members), peer, atol=0.02)
+
+
+def test_a_few_rows_that_the_names_tell_apart_do_not_make_it_certain():
+    y = np.repeat(np.eye(2, dtype=np.float32), 4, axis=0)
+    rows = HeadRows(np.zeros((8, 1), np.float32), [2 * y - 1])
+    assert 1 < abs(head.fit_head([(rows, y)], 2, SIGMOID)[0].logits(rows)).max() < 4

@@ -1,5 +1,6 @@
 """A tagger outside the toolkit: loaded once in a program, and as an ONNX file."""
 
+import io
 import json
 import shutil
 import tracemalloc
@@ -35,7 +36,7 @@ def test_files_images_and_arrays_score_alike_from_many_threads(carved, photos, e
     images = [Image.open(photo) for photo in photos]
     arrays = [np.asarray(image) for image in images]
     with model, ThreadPoolExecutor(4) as pool:
-        for kind in (photos, images, arrays):
+        for kind in (photos, images, arrays, [io.BytesIO(photo.read_bytes()) for photo in photos]):
             found = np.concatenate([one.scores for one in pool.map(model.predict, kind)])
             np.testing.assert_allclose(found, expected.scores, atol=1e-5)
         assert list(model.predict(np.stack(arrays)).tags()) == list(range(6))

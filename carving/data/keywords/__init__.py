@@ -2,7 +2,7 @@
 
 from carving.data.keywords.lists import KeywordPath
 from carving.data.keywords.reading import Keywords, keywords_of, metadata_stamp
-from carving.data.keywords.writing import TakenBack, add_keywords, remove_keywords
+from carving.data.keywords.writing import TakenBack, add_keywords, remove_keywords, remove_some_keywords
 from carving.data.sidecars import SidecarName
 
 __all__ = [
@@ -14,4 +14,5 @@ __all__ = [
     "keywords_of",
     "metadata_stamp",
     "remove_keywords",
+    "remove_some_keywords",
 ]

@@ -1,6 +1,6 @@
 """Adding keywords to a photo's sidecars, and taking them back. A photo itself is never opened for writing."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -86,6 +86,21 @@ def remove_keywords(photo: Path, dry_run: bool = False) -> TakenBack:
         return [change for change, _ in edits], TakenBack(removed, left)
 
     return carry_out(photo, plan, dry_run)
+
+
+def remove_some_keywords(photo: Path, names: Collection[str], dry_run: bool = False) -> TakenBack:
+    """Those that have one of the names at any level. All are taken back, and the others added again."""
+    every, wanted = remove_keywords(photo, dry_run=True), set(map(lists.key, names))
+    removed, left = (
+        [path for path in some if wanted & levels([path])] for some in (every.removed, every.left)
+    )
+    if removed and not dry_run:
+        Embedded.read(photo)  # fails now, with nothing lost, if the others could not be added again
+        had = list(sidecars_of(photo))
+        remove_keywords(photo)
+        for name in had:
+            add_keywords(photo, [path for path in every.removed if path not in removed], name)
+    return TakenBack(removed, left)
 
 
 def _first_of_each_name(paths: Iterable[KeywordPath]) -> list[KeywordPath]:
