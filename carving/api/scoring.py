@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -106,12 +106,10 @@ def export(
     return Path(written)
 
 
-def _val_pictures(run: Run) -> Iterable[Pixels]:
+def _val_pictures(run: Run) -> Iterator[Pixels]:
     """There are none if its data folder has gone."""
-    try:
-        return run.find_data().images("val")
-    except CarveError:
-        return ()
+    with suppress(CarveError):
+        yield from run.find_data().images("val")
 
 
 def explain(

@@ -120,7 +120,7 @@ def test_a_head_on_descriptors_needs_neither_pytorch_nor_caffe_nor_fcntl(data, t
         "api.review_questions(run); print(api.evaluate(run).images, 'torch' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "23 False\n"
-    assert not [path for path in ROOT.glob("carving/**/*.py") if "fcntl" in path.read_text()]
+    assert not [path for path in ROOT.glob("carving/**/*.py") if "\nimport fcntl" in path.read_text()]
 
 
 def test_a_net_folder_that_names_a_backbone_is_refused_if_it_has_more_than_a_head(data, tmp_path):

@@ -1,7 +1,6 @@
 """Changing a photo's sidecars on the disk, while other commands and a photo app may be doing the same."""
 
 import errno
-import fcntl
 import os
 import shutil
 import stat
@@ -84,11 +83,13 @@ def _locked(photo: Path) -> Iterator[None]:
     folders = [photo.parent, *(Path(os.path.realpath(one)).parent for one in sidecars_of(photo).values())]
     with ExitStack() as stack:
         try:
+            import fcntl
+
             for folder in sorted(set(map(os.path.realpath, folders))):
                 descriptor = os.open(folder, os.O_RDONLY)
                 stack.callback(os.close, descriptor)
                 fcntl.flock(descriptor, fcntl.LOCK_EX)
-        except OSError:  # NFS locks only what is open for writing
+        except (ImportError, OSError):  # Windows has no such lock, and NFS none on a folder
             cache_folder().mkdir(parents=True, exist_ok=True)
             stack.enter_context(filelock.FileLock(cache_folder() / "sidecars.lock"))
         yield
