@@ -36,7 +36,7 @@ def thread_settings(environment: Mapping[str, str], root: Path = Path("/")) -> d
     """The variables to add to an environment. What the user has set stays."""
     settings = {"OPENBLAS_THREAD_TIMEOUT": "16"}  # 2^16 cycles
     if "OMP_WAIT_POLICY" not in environment:
-        settings |= {"GOMP_SPINCOUNT": "3000", "KMP_BLOCKTIME": "0"}
+        settings |= {"GOMP_SPINCOUNT": "500", "KMP_BLOCKTIME": "0"}
     # The libraries count the cores that they may run on, but not a container's share of them.
     if (quota := min(_quotas(root), default=0)) and quota < len(os.sched_getaffinity(0)):
         settings["OMP_NUM_THREADS"] = str(math.ceil(quota))

@@ -1,12 +1,13 @@
 import os
 import subprocess
 import sys
+import threading
 
 import pytest
 
 from carving import __main__ as program
-from carving.engines.caffe import cores
-from carving.engines.caffe.cores import Usage
+from carving import cores, process
+from carving.cores import Usage
 from carving.process import thread_settings
 
 
@@ -52,7 +53,7 @@ def test_the_program_has_its_settings_before_a_command_runs(monkeypatch):
         ([0.4, 0.2, 0, 0.4], 2, {0, 1, 2, 3}, {0, 1, 3}),
     ],
 )
-def test_caffe_keeps_to_the_free_cores(idle, ours, used, expected):
+def test_it_keeps_to_the_free_cores(idle, ours, used, expected):
     before, after = Usage(0, dict.fromkeys(range(len(idle)), 0), 0), Usage(1, dict(enumerate(idle)), ours)
     assert cores.cores_to_use(before, after, used, current=1) == expected
 
@@ -75,3 +76,23 @@ def test_a_host_program_keeps_its_environment():
     code = "import os, carving.api; print(*os.environ)"
     names = subprocess.check_output([sys.executable, "-c", code], env={}, text=True).split()
     assert not {*names} & {*thread_settings({}), "OMP_NUM_THREADS"}
+
+
+@pytest.mark.parametrize("is_ours", [False, True])
+def test_only_our_own_process_is_moved_and_it_gets_its_cores_back(is_ours, monkeypatch):
+    every, has_looked = os.sched_getaffinity(0), threading.Event()
+    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(process, "is_ours", is_ours)
+    monkeypatch.setattr(cores, "LOOK_SECONDS", 0.01)
+
+    def first_core(before, after, used, current):
+        if used == {min(every)}:
+            has_looked.set()
+        return {min(every)}
+
+    monkeypatch.setattr(cores, "cores_to_use", first_core)
+    with cores.on_free_cores():
+        assert has_looked.wait(20 if is_ours else 0.1) == is_ours
+        assert os.sched_getaffinity(0) == ({min(every)} if is_ours else every)
+    assert os.sched_getaffinity(0) == every

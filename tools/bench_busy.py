@@ -18,15 +18,15 @@ from unittest.mock import patch
 import numpy as np
 from generated_data import generated_data
 
-from carving import api
+from carving import api, process
 from carving.cli.console import print_table, run_reporting_errors
 from carving.labels import Labels
 from carving.methods import SIGMOID, Evidence
 from carving.methods.head import HeadRows, fit_head
 from carving.process import thread_settings
 
-EPOCHS = {"torch": 3, "caffe": 2}
-ROWS, FEATURES, ATTRIBUTES = 1500, 2304, 40  # of the head
+EPOCHS = {"torch": 6, "caffe": 2}
+ROWS, FEATURES, ATTRIBUTES = 4000, 2304, 40  # of the head
 
 
 def job(work: str, data: Path) -> Callable[[], object]:
@@ -56,6 +56,8 @@ def measure(work: str, data: Path) -> None:
         if thread_settings(os.environ):  # this line is not for ours, so Caffe's process must do without them
             stack.enter_context(patch("carving.engines.caffe.process.thread_settings", return_value={}))
             stack.enter_context(patch("carving.engines.caffe.process.CoreKeeper"))
+        else:
+            process.take_over()
         alone = timed(once := job(work, data))
         other = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"]))
         stack.callback(other.kill)

@@ -79,6 +79,8 @@ def plain_loop(net: torch.nn.Module, folder: Path) -> float:
 
 def new_photos(contestants: dict[str, Contestant], files: Sequence[Path], rounds: int) -> None:
     """They take turns, so that a change in the machine's speed meets all alike."""
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
     source = NAMES["siglip2-base"]
     net = transformers.SiglipVisionModel.from_pretrained(source, revision=REVISIONS[source]).eval()
     taken: dict[tuple[str, str], list[float]] = defaultdict(list)

@@ -16,6 +16,7 @@ import numpy as np
 from scipy.special import log_softmax
 
 from carving.arrays import Floats, Indices, Mask, Planes, plus_weighted, row_blocks, slopes_of
+from carving.cores import on_free_cores
 from carving.groups import NO_GROUPS, Groups
 from carving.methods import SOFTMAX, Loss
 from carving.methods.lbfgs import minimise
@@ -55,6 +56,7 @@ class HeadWeights:
         return plus_weighted(rows.x @ self.features + self.bias, rows.opinions, self.opinions)
 
 
+@on_free_cores()
 def fit_head(
     parts: Sequence[Taught], attributes: int, loss: Loss, decay: float = DECAY, groups: Groups = NO_GROUPS
 ) -> tuple[HeadWeights, float]:

@@ -6,9 +6,9 @@ import tempfile
 from contextlib import suppress
 from typing import Any
 
+from carving.cores import CoreKeeper, has_every_core
 from carving.engines.base import EngineError
 from carving.engines.caffe import worker
-from carving.engines.caffe.cores import CoreKeeper
 from carving.engines.caffe.failures import explain_exit
 from carving.engines.caffe.interpreter import Interpreter
 from carving.process import thread_settings
@@ -33,8 +33,7 @@ class WorkerProcess:
             # Only the INFO lines say which layer was being built when Caffe aborted.
             env=os.environ | thread_settings(os.environ) | {"GLOG_minloglevel": "0", "GLOG_logtostderr": "1"},
         )
-        has_every_core = not (self._gpu or {"OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"} & os.environ.keys())
-        self._cores = CoreKeeper(self._process.pid) if has_every_core else None
+        self._cores = CoreKeeper(self._process.pid) if has_every_core() and not self._gpu else None
         return str(self.call("start", gpu=self._gpu)["version"])
 
     def call(self, method: str, **arguments: Any) -> worker.Message:

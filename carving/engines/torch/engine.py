@@ -1,7 +1,7 @@
 """The engine interface on PyTorch."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -11,6 +11,7 @@ import torch
 
 from carving import process
 from carving.arrays import Floats, Pixels
+from carving.cores import on_free_cores
 from carving.engines.base import Engine, EngineError, Model, Stage
 from carving.engines.torch import devices
 from carving.engines.torch.checkpoints import Checkpoint, read_weights
@@ -76,7 +77,7 @@ class TorchEngine(Engine):
         self.refuse_idle_card()
         if not self.on_gpu:
             process.keep_freed_memory()
-        with _naming_lack_of_memory():
+        with _naming_lack_of_memory(), nullcontext() if self.on_gpu else on_free_cores():
             solver = self._solver(stage)
             for _ in stage.iterations:
                 on_step(solver.step())
