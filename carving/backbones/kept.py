@@ -13,7 +13,7 @@ from filelock import FileLock
 
 from carving.files import cache_folder, partial_name, short_digest
 
-MOST_KEPT = 12  # `best` and `fast` together take five
+MOST_KEPT = 12  # `best` and `fast` together take six
 
 
 def kept(key: object, fill: Callable[[Path], None]) -> Path:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import torch
 
-from carving.arrays import Floats, Pixels
+from carving.arrays import Floats
 from carving.engines.torch import devices
 from carving.files import batched
 
@@ -18,9 +18,9 @@ class OnTorch:
             devices.configure_cuda()
         self._net, self._device, self._is_rounded = net.to(device), device, precision == "bfloat16"
 
-    def __call__(self, squares: Iterable[Pixels]) -> Iterator[Floats]:
-        for batch in batched(squares, BATCH_SIZES[self._device]):
-            rgb = torch.from_numpy(np.stack(batch)).to(self._device).flip(1).float()
+    def __call__(self, inputs: Iterable[np.ndarray]) -> Iterator[Floats]:
+        for batch in batched(inputs, BATCH_SIZES[self._device]):
+            values = torch.from_numpy(np.stack(batch)).to(self._device).float()
             with torch.no_grad(), torch.autocast(self._device, torch.bfloat16, enabled=self._is_rounded):
-                found = self._net(rgb).float().cpu().numpy()
+                found = self._net(values).float().cpu().numpy()
             yield from found

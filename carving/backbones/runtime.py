@@ -4,7 +4,8 @@ import io
 import os
 import warnings
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from importlib import import_module
 from itertools import chain, islice
@@ -13,12 +14,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from carving.arrays import Floats, Pixels
+from carving.arrays import Floats
 from carving.backbones import libraries
+from carving.backbones.kept import discard, kept
+from carving.errors import CarveError
 from carving.files import file_checksum, write_pieces
 
 TYPES = {"bfloat16": "bf16", "float32": "f32", "int8": "f32"}  # of all that is not in whole numbers
 MOST_STREAMS = 32
+CONVERSION = 1  # a change in how a net is converted must not meet the earlier conversions in a cache
 
 
 @cache
@@ -51,6 +55,10 @@ def _settings(precision: str, streams: int) -> dict[str, object]:
     }
 
 
+class NotConvertedError(CarveError):
+    pass
+
+
 class Converted:
     """It takes one image at a time, so an image's features do not depend on those around it."""
 
@@ -60,7 +68,15 @@ class Converted:
 
     @classmethod
     def of(cls, net: Any, example: Any, precision: str) -> Self:
-        """`net` is a PyTorch module, from one RGB image in float32 to its features."""
+        """`net` is a PyTorch module, from a batch of one input in float32 to its features."""
+        try:
+            with ThreadPoolExecutor(1) as thread:  # in this one, it would take Ctrl-C for a fault of the net
+                return thread.submit(cls._of, net, example, precision).result()
+        except Exception as error:  # its errors have no common class
+            raise NotConvertedError(str(error).strip().rpartition("\n")[2][:200]) from None
+
+    @classmethod
+    def _of(cls, net: Any, example: Any, precision: str) -> Self:
         openvino = libraries.openvino()
         frontend = import_module("openvino.frontend").FrontEndManager().load_by_framework("pytorch")
         decoder = import_module("openvino.frontend.pytorch.ts_decoder").TorchScriptPythonDecoder
@@ -89,28 +105,37 @@ class Converted:
                 return cls(libraries.openvino().Tensor(mapped, shared_memory=True), path.stem)
         return None
 
-    def __call__(self, squares: Iterable[Pixels]) -> Iterator[Floats]:
+    def __call__(self, inputs: Iterable[np.ndarray]) -> Iterator[Floats]:
         """Each image's features. A lone image gets all cores. Otherwise each core takes images of its own,
         so that none waits for another."""
-        squares = iter(squares)
-        if not (first := list(islice(squares, 2))):
+        inputs = iter(inputs)
+        if not (first := list(islice(inputs, 2))):
             return
         streams = min(threads(), MOST_STREAMS) if first[1:] else 1
         if streams not in self._by_streams:
             settings = _settings(self.precision, streams)
             self._by_streams[streams] = _core().import_model(self._blob, "CPU", settings)
         running: deque[Any] = deque()
-        for square in chain(first, squares):
+        for one in chain(first, inputs):
             if is_full := len(running) > streams:
                 found = _result(request := running.popleft())
             else:
                 request = self._by_streams[streams].create_infer_request()
-            request.get_input_tensor().data[0] = square[::-1]
+            request.get_input_tensor().data[0] = one
             request.start_async()
             running.append(request)
             if is_full:
                 yield found
         yield from map(_result, running)
+
+
+def converted(key: object, convert: Callable[[Path], None]) -> tuple[Converted, Path]:
+    """And its folder in the cache, which `convert` fills once for each `target`."""
+    for _ in range(2):
+        if found := Converted.load(folder := kept((key, CONVERSION, target()), convert)):
+            return found, folder
+        discard(folder)
+    raise CarveError(f"{folder} is damaged. Delete it, or name another folder in CARVING_CACHE.")
 
 
 def _result(request: Any) -> Floats:

@@ -7,7 +7,6 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,7 +17,7 @@ from carving.backbones import hardware
 from carving.backbones.base import RECIPE_VERSION, NamedBackbone
 from carving.backbones.cache import FeatureCache, Shelf
 from carving.backbones.hub import REVISIONS
-from carving.backbones.libraries import need_pretrained
+from carving.backbones.siglip_texts import nets, text_embeddings
 from carving.backbones.tower import Tower, write_tower
 from carving.errors import CarveError
 from carving.files import file_digest, short_digest
@@ -64,7 +63,7 @@ class SiglipBackbone(Tower, NamedBackbone):
         if Path(source).is_dir():
             revision = _folder_revision(Path(source))
         else:
-            revision = REVISIONS.get(source) or _nets().newest_revision(source)
+            revision = REVISIONS.get(source) or nets().newest_revision(source)
         return cls.fetched(name, precision, (source, revision), partial(_write, source, revision))
 
     def identity_in(self, precision: str) -> str:
@@ -72,7 +71,7 @@ class SiglipBackbone(Tower, NamedBackbone):
         return f"siglip-{short_digest(described.encode())}"
 
     def module(self, weights: dict[str, Any]) -> Any:
-        return _nets().ImageTower(self._recipe.vision, weights)
+        return nets().ImageTower(self._recipe.vision, weights)
 
     def for_runtime(self, net: Any, precision: str) -> Any:
         return net.for_runtime(precision)
@@ -83,14 +82,17 @@ class SiglipBackbone(Tower, NamedBackbone):
         revision = self._recipe.revision
         tower = "" if revision in (None, REVISIONS.get(self._recipe.source)) else f"-{revision}"
         here = self.on(hardware.local())  # texts are too few for a cluster
-        identity = f"texts-{self.identity_in(here.float_precision)}{tower}"
+        gpu_precision = here.float_precision if here.hardware.on_gpu else None
+        identity = f"texts-{self.identity_in(gpu_precision or 'float32')}{tower}"
         cache = FeatureCache(Shelf(f"{self.name.replace(SMALL, '', 1)}-texts", identity, self.blocks[0]))
         keys = [short_digest(text.encode(errors="replace")) for text in texts]
         if missing := cache.missing(keys):
-            cache.store([keys[row] for row in missing], here._embedded([texts[row] for row in missing]))
+            cache.store(
+                [keys[row] for row in missing], self._embedded([texts[row] for row in missing], gpu_precision)
+            )
         return cache.features(keys).array()
 
-    def _embedded(self, texts: list[str]) -> Floats:
+    def _embedded(self, texts: list[str], gpu_precision: str | None) -> Floats:
         source, revision = self._recipe.source, self._recipe.revision
         is_folder = Path(source).is_dir() or str(revision).startswith(OF_FOLDER)
         if revision and is_folder and _folder_revision(Path(source)) != revision:
@@ -98,21 +100,11 @@ class SiglipBackbone(Tower, NamedBackbone):
                 "A new name needs the text model that this run was trained with, and "
                 f"{Path(source).absolute()} does not hold it now. Put it back, or train into another --out."
             )
-        device = "cuda" if self.hardware.on_gpu else "cpu"
-        found: Floats = _nets().text_embeddings(
-            texts, source, revision or REVISIONS.get(source), device, self.float_precision
-        )
-        return found
-
-
-def _nets() -> Any:
-    """Imported late, since that takes seconds."""
-    need_pretrained("transformers")
-    return import_module("carving.backbones.siglip_nets")
+        return text_embeddings(texts, source, revision or REVISIONS.get(source), gpu_precision)
 
 
 def _write(source: str, revision: str, folder: Path) -> None:
-    net, vision, blocks = _nets().pretrained_image_net(source, revision)
+    net, vision, blocks = nets().pretrained_image_net(source, revision)
     recipe = Recipe(RECIPE_VERSION, source, vision, revision)
     write_tower(folder, net, SiglipBackbone.RECIPE, recipe, vision["image_size"], blocks)
 

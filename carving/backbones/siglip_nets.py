@@ -3,7 +3,7 @@
 import copy
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -16,13 +16,12 @@ from torch.nn import functional
 from carving.arrays import Floats
 from carving.backbones.hub import unfetchable
 from carving.backbones.int8 import to_int8
+from carving.backbones.on_torch import OnTorch
 from carving.errors import CarveError
-from carving.progress import Progress
 
 log = logging.getLogger(__name__)
 
 WINDOW = 2  # patches to a side
-TEXT_BATCH = 16
 SHAPE_SETTINGS = (
     "hidden_size",
     "intermediate_size",
@@ -105,29 +104,35 @@ def pretrained_image_net(source: str, revision: str) -> tuple[Any, dict[str, Any
     return net, vision, [width, windows * width]
 
 
-@torch.no_grad()
-def text_embeddings(
-    texts: list[str], source: str, revision: str | None, device: str, precision: str
-) -> Floats:
-    tokenizer = _fetched(_tokenizer, source, revision)
-    net = _fetched(
-        transformers.SiglipTextModel.from_pretrained,
-        source,
-        revision,
-        dtype=getattr(torch, precision),
-        use_safetensors=True,
-    )
-    net, length, found = net.eval().to(device), net.config.max_position_embeddings, []
-    with Progress("Reading the names", len(texts), "phrases") as bar:
-        for start in range(0, len(texts), TEXT_BATCH):
-            # As in its training: lower case, and padded to the full length, whose last token is read.
-            batch = [text.lower() for text in texts[start : start + TEXT_BATCH]]
-            tokens = tokenizer(
-                batch, padding="max_length", truncation=True, max_length=length, return_tensors="pt"
-            )
-            found.append(net(input_ids=tokens.input_ids.to(device)).pooler_output.float())
-            bar.update(len(batch))
-    return functional.normalize(torch.cat(found), dim=1).cpu().numpy()
+class TextTower(nn.Module):
+    """From tokens, as numbers of any type, to unit vectors."""
+
+    def __init__(self, source: str, revision: str | None) -> None:
+        super().__init__()
+        self.tokenizer = _fetched(_tokenizer, source, revision)
+        self.net = _fetched(
+            transformers.SiglipTextModel.from_pretrained,
+            source,
+            revision,
+            dtype=torch.float32,
+            use_safetensors=True,
+        )
+        self.eval().requires_grad_(False)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return functional.normalize(self.net(input_ids=tokens.long()).pooler_output.float(), dim=1)
+
+    def tokens(self, texts: list[str]) -> Tensor:
+        """As in its training: padded to the full length, whose last token is read."""
+        length = self.net.config.max_position_embeddings
+        found: Tensor = self.tokenizer(
+            texts, padding="max_length", truncation=True, max_length=length, return_tensors="pt"
+        ).input_ids
+        return found
+
+    def on_torch(self, texts: list[str], gpu_precision: str | None = None) -> Iterator[Floats]:
+        runner = OnTorch(self, "cuda", gpu_precision) if gpu_precision else OnTorch(self, "cpu")
+        return runner(self.tokens(texts).numpy())
 
 
 def newest_revision(source: str) -> str:

@@ -6,7 +6,6 @@ import logging
 import shutil
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -20,6 +19,7 @@ from carving.backbones.base import FORMAT_VERSION, MANIFEST, Backbone, BackboneR
 from carving.backbones.hardware import Hardware
 from carving.backbones.kept import discard, kept
 from carving.backbones.libraries import need_pretrained
+from carving.backbones.runtime import NotConvertedError
 from carving.data.images import resize_square
 from carving.errors import CarveError
 from carving.files import batched, replacing, to_json, write_bytes, write_text
@@ -28,11 +28,10 @@ from carving.folders import read_manifest
 log = logging.getLogger(__name__)
 
 WEIGHTS = "weights.safetensors"
-CONVERSION = 1  # a change in how a net is converted must not meet the earlier conversions in a cache
 BATCH = 8
 LEAST_COSINE = {"float32": 0.9999, "int8": 0.8}  # with PyTorch's float32, on the probes
 
-Runner = Callable[[Iterable[Pixels]], Iterator[Floats]]  # BGR squares of the net's size to a row for each
+Runner = Callable[[Iterable[Pixels]], Iterator[Floats]]  # RGB squares of the net's size to a row for each
 
 
 class Tower(Backbone):
@@ -100,7 +99,7 @@ class Tower(Backbone):
 
     def feature_batches(self, images: Iterable[Pixels]) -> Iterator[Floats]:
         self._runner = self._runner or (self._on_gpu() if self.hardware.on_gpu else self._on_cpu())
-        rows = self._runner(resize_square(image, self.size) for image in images)
+        rows = self._runner(resize_square(image, self.size)[::-1] for image in images)
         for batch in batched(rows, BATCH):
             yield np.stack(batch).astype(self.stored, copy=False)
 
@@ -149,19 +148,13 @@ class Tower(Backbone):
         return found
 
     def _on_cpu(self) -> Runner:
-        key = self.identity, CONVERSION, runtime.target()
         try:
-            if not (converted := runtime.Converted.load(folder := kept(key, self._convert))):
-                discard(folder)
-                converted = runtime.Converted.load(kept(key, self._convert))
+            return runtime.converted(self.identity, self._convert)[0]
         except NotConvertedError as error:
             from carving.backbones.on_torch import OnTorch
 
             log.warning("OpenVINO cannot run %s (%s), so PyTorch does, more slowly.", self.name, error)
             return OnTorch(self._exact(), "cpu")
-        if not converted:
-            raise CarveError(f"{folder} is damaged. Delete it, or name another folder in CARVING_CACHE.")
-        return converted
 
     def _convert(self, folder: Path) -> None:
         log.info("Converting %s for this CPU, once.", self.name)
@@ -172,15 +165,7 @@ class Tower(Backbone):
 
         def converted(precision: str) -> runtime.Converted:
             example = torch.from_numpy(np.float32(probe_images(self.size)[:1]))
-            try:
-                with ThreadPoolExecutor(
-                    1
-                ) as thread:  # in this one, it would take Ctrl-C for a fault of the net
-                    return thread.submit(
-                        runtime.Converted.of, self.for_runtime(net, precision), example, precision
-                    ).result()
-            except Exception as error:  # its errors have no common class
-                raise NotConvertedError(str(error).strip().rpartition("\n")[2][:200]) from None
+            return runtime.Converted.of(self.for_runtime(net, precision), example, precision)
 
         self._first_right(converted, OnTorch(net, "cpu")).save(folder)
 
@@ -193,10 +178,6 @@ class Tower(Backbone):
             if least_cosine(np.stack(list(runner(probes))), expected, self.blocks) >= bars[precision]:
                 return runner
         raise NotConvertedError(f"{self.name} gives NaN, or other features than it should")
-
-
-class NotConvertedError(CarveError):
-    pass
 
 
 def write_tower(

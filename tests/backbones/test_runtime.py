@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 
@@ -46,7 +47,11 @@ def features(backbone, images):
 
 
 def on_pytorch(name, images, precision="float32"):
-    return np.stack(list(OnTorch(open_backbone(name, "float32").traceable(), "cpu", precision)(images)))
+    return np.stack(
+        list(
+            OnTorch(open_backbone(name, "float32").traceable(), "cpu", precision)(one[::-1] for one in images)
+        )
+    )
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -116,6 +121,7 @@ def test_a_run_keeps_the_precision_that_it_was_given(landscapes, tiny_best, tiny
 def test_fast_tags_as_well_and_then_needs_no_pytorch_network_or_telemetry(landscapes, tiny_fast, tmp_path):
     run = api.train(landscapes.data, tmp_path / "run", net=tiny_fast)
     assert api.evaluate(run).map == pytest.approx(api.evaluate(landscapes.run).map, abs=0.02)
+    photo = DataFolder(landscapes.data).sources("val")[0]
     script = f"""
 import sys, ctypes, numpy
 def refuse(event, _):
@@ -124,6 +130,7 @@ sys.addaudithook(refuse)
 from carving import api
 with api.open_model({str(run)!r}) as model:
     assert model.predict(numpy.full((9, 9, 3), 77, numpy.uint8)).scores.shape == (1, 8)
+assert api.find({str(run)!r}, {str(photo)!r}, names="a phrase that is new").searched == 1
 print(*sys.modules)
 """
     home = tmp_path / "home"
@@ -171,7 +178,10 @@ def test_a_precision_that_moves_the_features_is_not_used(tiny_fast, images, own_
 
 
 def test_pytorch_runs_what_openvino_cannot(tiny_best, images, own_cache, monkeypatch, caplog):
-    monkeypatch.setattr(Converted, "of", lambda *_: 1 / 0)
+    expected = open_backbone(tiny_best).embed(["A Sun"])
+    shutil.rmtree(own_cache.parent)
+    monkeypatch.setattr(Converted, "_of", lambda *_: 1 / 0)
+    np.testing.assert_allclose(open_backbone(tiny_best).embed(["a sun"]), expected, atol=1e-5)
     np.testing.assert_allclose(
         features(open_backbone(tiny_best), images), on_pytorch(tiny_best, images), atol=1e-3
     )
