@@ -19,7 +19,7 @@ from scipy.sparse.csgraph import connected_components
 
 from carving.arrays import Indices, Mask, Pixels
 from carving.data.images import Unreadable, UnreadableImageError, load_with_thumbnail, resize_square
-from carving.data.known_files import KnownFiles, Loader
+from carving.data.known_files import KnownFiles, Loader, note_unreadable
 from carving.data.stores import picture_digest
 from carving.files import read_arrays, write_arrays
 from carving.progress import Progress
@@ -200,12 +200,8 @@ def read_pictures(
                     keep(found[1][0])
                     yield found[0], found[1][1]
 
-    def fail(file: Path) -> None:
-        raise errors[file]
-
-    pictures, rows = Pictures.of(identities()), list(failed)
-    if errors := {files[row]: failed[row] for row in rows}:
-        list(unreadable.read(fail, [files[row] for row in rows], "Reading images", lambda n: origin(rows[n])))
+    pictures = Pictures.of(identities())
+    note_unreadable(unreadable, files, failed, origin)
     return np.array(positions, np.intp), pictures
 
 
