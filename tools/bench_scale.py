@@ -77,6 +77,7 @@ def write_net(folder: Path) -> None:
     folder.mkdir()
     for source in NET.iterdir():
         text = source.read_text().replace("batch_size: 8", "batch_size: 256")
+        text = text.replace("base_lr: 0.01", "base_lr: 0.001")  # at its own rate, its ReLUs can die
         (folder / source.name).write_text(text.replace("batch_size: 7", "batch_size: 256"))
 
 

@@ -27,7 +27,9 @@ grep -q "Given labels found" demo/run/report/index.html
 
 cp -r demo/images/test library
 carve predict demo/run library --xmp >/dev/null
-carve prep library --keywords --out keywords >/dev/null
+{ carve prep library --keywords --out keywords 2>&1 || true; } | grep -q "has a keyword to learn"  # they are all ours
+carve untag library | grep "Took back"
+diff -r demo/images/test library
 carve add demo/data library
 carve review demo/run --questions questions.csv --top 5
 carve extract demo/run library --blob conv5 --out blobs.h5
