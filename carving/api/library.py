@@ -1,8 +1,7 @@
 """Writing tags into a photo library as keywords, and taking them back."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -25,16 +24,14 @@ from carving.progress import Progress
 from carving.training.keyword_choice import KeywordChoice
 
 
-@contextmanager
 def keyword_writer(
     model: Model, xmp: bool, name: SidecarName | None, dry_run: bool, keywords: str | Sequence[str] | None
-) -> Iterator[Callable[[Predictions[Path]], Predictions[Path]]]:
-    """Yields what writes a part's tags, and returns the part with what was added."""
+) -> Callable[[Predictions[Path]], Predictions[Path]]:
+    """What writes a part's tags, and returns the part with what was added."""
     if not xmp:
         if dry_run or keywords is not None:
             raise CarveError(f"{'--dry-run' if dry_run else '--keywords'} is for --xmp. Add --xmp.")
-        yield lambda found: found
-        return
+        return lambda found: found
     choice = KeywordChoice(Path(model) if isinstance(model, AnyPath) else None, keywords, name, dry_run)
 
     def write(found: Predictions[Path]) -> Predictions[Path]:
@@ -47,7 +44,7 @@ def keyword_writer(
                 errors.append(error)
         return replace(found, added=added, unreadable=[*found.unreadable, *errors])
 
-    yield write
+    return write
 
 
 @dataclass(frozen=True)

@@ -88,7 +88,7 @@ def predict_in_parts(
         named = _named(images)
         if xmp and STANDARD in named:
             raise CarveError("An image on standard input has no sidecar. Name its file, or leave --xmp out.")
-        write_keywords = stack.enter_context(keyword_writer(model, xmp, xmp_name, dry_run, keywords))
+        write_keywords = keyword_writer(model, xmp, xmp_name, dry_run, keywords)
         piped = (
             stack.enter_context(as_file(read_input(STANDARD, MAX_FILE_BYTES)))
             if _is_piped(named, listed)
@@ -183,7 +183,7 @@ def _as_piped(found: Predictions[Path], file: Path) -> Predictions[Path]:
         found,
         images=[PIPED if image == file else image for image in found.images],
         unreadable=[
-            UnreadableImageError(PIPED, error.cause + advice) if str(error).startswith(f"{file}: ") else error
+            UnreadableImageError(PIPED, error.cause + advice) if error.path == file else error
             for error in found.unreadable
         ],
     )

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from carving.arrays import Floats, Pixels
+from carving.arrays import Floats, Pixels, row_blocks
 from carving.backbones import spread
 from carving.backbones.base import Backbone, JoinedBackbone
 from carving.data.cache_store import Store
@@ -73,7 +73,7 @@ class Features:
 
     def __iter__(self) -> Iterator[Floats]:
         rows = max(1, BLOCK_BYTES // (self.width * 4))
-        return (self.take(slice(start, start + rows)).array() for start in range(0, len(self), rows))
+        return (self.take(block).array() for block in row_blocks(len(self), rows))
 
     def take(self, rows: NDArray[np.integer] | slice) -> "Features":
         return replace(self, digests=self.digests[rows])

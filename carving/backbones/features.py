@@ -15,7 +15,7 @@ from carving.backbones import open_backbone
 from carving.backbones.base import Backbone
 from carving.backbones.cache import FeatureCache, Features, cached_features
 from carving.data.images import Unreadable, UnreadableImageError
-from carving.data.known_files import KnownFiles, Loader, note_unreadable
+from carving.data.known_files import KnownFiles, Loader
 from carving.data.parts import StoredImages
 from carving.data.stores import picture_digest
 from carving.methods.leave_one_out import View
@@ -99,7 +99,7 @@ def file_features(
 ) -> tuple[list[int], Features]:
     """The positions of the files that can be read, and their features."""
     parts = list(file_parts(backbone, files, load, "Computing features"))
-    note_unreadable(unreadable, files, {row: error for part in parts for row, error in part.errors.items()})
+    unreadable.note(files, {row: error for part in parts for row, error in part.errors.items()})
     cache = parts[0].features.cache if parts else FeatureCache(backbone)
     digests = [digest for part in parts for digest in part.features.digests]
     return [row for part in parts for row in part.read], cache.features(digests)

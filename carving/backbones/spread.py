@@ -5,7 +5,6 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar, copy_context
 from functools import partial, wraps
-from itertools import islice
 from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
 from carving.arrays import Floats, Pixels
@@ -18,6 +17,7 @@ from carving.cluster import Cluster as Cluster
 from carving.engines.cards import visible_cards
 from carving.engines.installs import pip
 from carving.errors import CarveError
+from carving.files import batched
 
 if TYPE_CHECKING:
     from carving.cluster.workers import Workers
@@ -77,11 +77,11 @@ def feature_batches(backbone: Backbone, images: Iterable[Pixels]) -> Iterator[Fl
     """In order, and as they are needed."""
     if not (workers := _workers.get()):
         return backbone.feature_batches(images)
-    return workers.in_order(_jobs(backbone, iter(images)))
+    return workers.in_order(_jobs(backbone, images))
 
 
-def _jobs(backbone: Backbone, images: Iterator[Pixels]) -> Iterator[Callable[[], Floats]]:
+def _jobs(backbone: Backbone, images: Iterable[Pixels]) -> Iterator[Callable[[], Floats]]:
     tower = None
-    while batch := list(islice(images, job_images(backbone))):
+    for batch in batched(images, job_images(backbone)):
         tower = tower or sent(backbone)
         yield partial(tower.features, batch)

@@ -131,7 +131,7 @@ def _print_json(found: api.Predictions[Path], with_added: bool) -> None:
         if with_added:
             lines[str(image)]["added"] = found.added.get(image, [])
     for error in found.unreadable:
-        lines.setdefault(str(error).removesuffix(f": {error.cause}"), {"tags": {}})["error"] = error.cause
+        lines.setdefault(str(error.path), {"tags": {}})["error"] = error.cause
     for name, line in lines.items():
         print(json.dumps({"image": name} | line))
 

@@ -6,7 +6,7 @@ import os
 import threading
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import islice
@@ -69,7 +69,7 @@ PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY = MAX_PNG_METADAT
 class UnreadableImageError(CarveError):
     def __init__(self, path: Path, cause: str) -> None:
         super().__init__(f"{path}: {cause}")
-        self.cause = cause
+        self.path, self.cause = path, cause
 
 
 def load_image(path: Picture, height: int, width: int) -> Pixels:
@@ -313,10 +313,20 @@ class Unreadable:
             for position, found in enumerate(read_in_parallel(read, files)):
                 bar.update()
                 if isinstance(found, UnreadableImageError):
-                    self.causes[files[position]] = found.cause
-                    self._origins.setdefault(files[position], origin(position))
+                    self.note(files, {position: found}, origin)
                 else:
                     yield position, found
+
+    def note(
+        self,
+        files: Sequence[Path],
+        errors: Mapping[int, UnreadableImageError],
+        origin: Callable[[int], str] = lambda _: "",
+    ) -> None:
+        """`errors` are by position among the files."""
+        for position, error in errors.items():
+            self.causes[files[position]] = error.cause
+            self._origins.setdefault(files[position], origin(position))
 
     def refuse(self) -> None:
         """Unless they are to be skipped."""

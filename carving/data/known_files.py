@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,23 +49,11 @@ class Loader:
         image = self(file)
         return picture_digest(image), image
 
+    def digest(self, file: Path) -> str:
+        return picture_digest(self(file))
+
     def __str__(self) -> str:
         return f"{self.height}x{self.width}{' centre' * self.keeps_aspect}"
-
-
-def note_unreadable(
-    unreadable: Unreadable,
-    files: Sequence[Path],
-    errors: Mapping[int, UnreadableImageError],
-    origin: Callable[[int], str] = lambda _: "",
-) -> None:
-    """`errors` are by position among the files."""
-    rows, by_file = list(errors), {files[row]: error for row, error in errors.items()}
-
-    def fail(file: Path) -> None:
-        raise by_file[file]
-
-    list(unreadable.read(fail, [files[row] for row in rows], "Checking files", lambda n: origin(rows[n])))
 
 
 class KnownFiles:
@@ -128,7 +116,7 @@ class KnownFiles:
                     errors[row] = found
                 else:
                     digests[row] = found[0]
-        note_unreadable(unreadable, files, errors, origin)
+        unreadable.note(files, errors, origin)
         return digests
 
     def _key(self, file: Path) -> str | None:

@@ -12,6 +12,7 @@ from carving.data.answers import Standing
 from carving.data.audit import AuditFiles
 from carving.data.catalogue import place_of
 from carving.data.folder import DataFolder
+from carving.data.images import Unreadable
 from carving.data.keywords import KeywordPath
 from carving.data.known_files import KnownFiles, Loader
 from carving.errors import CarveError
@@ -33,13 +34,7 @@ def known_noes(data: DataFolder, photos: Sequence[Path]) -> list[set[str]]:
     if not any(by_picture.values()):
         return [set() for _ in photos]
     loader = Loader(data.record.size, data.record.size)
-    files = KnownFiles(loader)
-    pictures = files.digests(photos)
-    unread = [row for row, picture in enumerate(pictures) if not picture]
-    for row, found in zip(
-        unread, files.learn(loader.with_digest, [photos[one] for one in unread]), strict=True
-    ):
-        pictures[row] = found[0] if isinstance(found, tuple) else None
+    pictures = KnownFiles(loader).each(loader.digest, photos, Unreadable(), "Reading images")
     return [
         set(by_picture[picture] if picture in by_picture else by_place.get(place_of(photo), ()))
         for photo, picture in zip(photos, pictures, strict=True)

@@ -120,7 +120,7 @@ class Match:
         if not file or file in self._shown:
             return self._shown[file] if file else None
         with suppress(UnreadableImageError):
-            return (file.exists() and self._known.digests([file])[0]) or self._loader.with_digest(file)[0]
+            return (file.exists() and self._known.digests([file])[0]) or self._loader.digest(file)
         return None
 
     def _follow_moves(self) -> None:

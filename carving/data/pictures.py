@@ -19,7 +19,7 @@ from scipy.sparse.csgraph import connected_components
 
 from carving.arrays import Indices, Mask, Pixels
 from carving.data.images import Unreadable, UnreadableImageError, load_with_thumbnail, resize_square
-from carving.data.known_files import KnownFiles, Loader, note_unreadable
+from carving.data.known_files import KnownFiles, Loader
 from carving.data.stores import picture_digest
 from carving.files import read_arrays, write_arrays
 from carving.progress import Progress
@@ -201,7 +201,7 @@ def read_pictures(
                     yield found[0], found[1][1]
 
     pictures = Pictures.of(identities())
-    note_unreadable(unreadable, files, failed, origin)
+    unreadable.note(files, failed, origin)
     return np.array(positions, np.intp), pictures
 
 

@@ -20,7 +20,7 @@ from carving.data.record import LibraryRecord
 from carving.data.tables import read_table
 from carving.data.tables.categories import NOTHING_KNOWN, Known, named
 from carving.data.tables.reading import Reading
-from carving.data.vocabulary import named_among
+from carving.data.vocabulary import lineage, named_among
 from carving.data.walk import Walk
 from carving.errors import CarveError, counted, indented, some_of
 from carving.groups import Group
@@ -141,7 +141,7 @@ def _read_keywords(
                 photo,
                 filter(
                     None,
-                    (named_among(path[:end], names) for path in one.own for end in range(1, len(path) + 1)),
+                    (named_among(part, names) for path in one.own for part in lineage(path)),
                 ),
             )
             for photo, one in read_changed(photos, {}, unreadable).items()

@@ -15,7 +15,7 @@ from carving.labels import name_key, present_names
 log = logging.getLogger(__name__)
 
 FEWEST_PHOTOS = 5  # with fewer, not even a perfect ranking of them could show that a keyword was learnt
-MOST_KEYWORDS, MOST_CELLS = 500, 10_000_000  # photos x keywords; a head takes twice that, so it can grow
+MOST_KEYWORDS, MOST_CELLS = 500, 10_000_000  # photos x keywords; a head takes more, so it can grow
 PEOPLE = {
     *("people", "person", "persons", "faces", "family", "friends", "names", "who", "personen", "menschen"),
     *("familie", "freunde", "personnes", "famille", "amis", "personas", "familia", "amigos", "persone"),
@@ -42,7 +42,7 @@ def _key(path: KeywordPath) -> Key:
     return tuple(map(name_key, path))
 
 
-def _lineage(path: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+def lineage(path: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
     """Its parents, and itself."""
     return (path[:end] for end in range(1, len(path) + 1))
 
@@ -88,7 +88,7 @@ class Vocabulary:
     def _count(self, photos: Collection[Tagged]) -> None:
         self._spelling: dict[Key, KeywordPath] = {}
         for path, _ in Counter(path for photo in photos for path in photo.own).most_common():
-            for part in _lineage(path):
+            for part in lineage(path):
                 self._spelling.setdefault(_key(part), part)
         self._nested: dict[str, list[Key]] = defaultdict(list)  # by their last level
         for key in self._spelling:
@@ -110,7 +110,7 @@ class Vocabulary:
         return nested[0] if len(nested) == 1 else key
 
     def _keys(self, paths: Iterable[KeywordPath]) -> set[Key]:
-        return {part for path in paths for part in _lineage(self._folded(_key(path)))}
+        return {part for path in paths for part in lineage(self._folded(_key(path)))}
 
     def _namesakes(self, key: Key) -> list[Key]:
         """The keywords in use that end as it does."""
@@ -139,7 +139,7 @@ class Vocabulary:
         return any(_lists(typed, name) for name in names)
 
     def _objection(self, key: Key) -> str | None:
-        if self._ignored and any(self._is_in(self._ignored, part) for part in _lineage(key)):
+        if self._ignored and any(self._is_in(self._ignored, part) for part in lineage(key)):
             return UNASKED
         if self._only:
             return None if self._is_in(self._only, key) else UNASKED

@@ -96,7 +96,7 @@ class Names:
 def _digests(paths: Sequence[Path]) -> list[str]:
     """Of the pictures in those that can be read, each once."""
     known = KnownFiles(load := Loader(STORED_SIZE, STORED_SIZE))
-    digests = known.each(lambda path: load.with_digest(path)[0], paths, Unreadable(), "Reading images")
+    digests = known.each(load.digest, paths, Unreadable(), "Reading images")
     return list(set(filter(None, digests)))
 
 

@@ -13,7 +13,7 @@ from carving.data.folder import DataFolder
 from carving.data.images import UnreadableImageError
 from carving.data.keywords import KeywordPath, SidecarName, keywords_of
 from carving.data.library import keyword_paths, known_noes
-from carving.data.vocabulary import PEOPLE
+from carving.data.vocabulary import PEOPLE, lineage
 from carving.errors import CarveError, some_of
 from carving.files import read_text, to_json, write_text
 from carving.folders import RUN, read_manifest
@@ -132,7 +132,7 @@ def _named(asked: str | Sequence[str], paths: Mapping[str, KeywordPath]) -> list
     """The attributes that --keywords names, or None for all."""
     known: dict[str, list[str]] = {}
     for name, path in paths.items():  # a parent stands for all below it
-        for word in {*path[:-1], *("|".join(path[:end]) for end in range(1, len(path) + 1))}:
+        for word in {*path[:-1], *map("|".join, lineage(path))}:
             known.setdefault(name_key(word), []).append(name)
     known |= {name_key(name): [name] for name in paths}
     if isinstance(asked, os.PathLike) or (

@@ -7,7 +7,6 @@ into the photo since then is new.
 
 import zlib
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -145,9 +144,10 @@ class Metadata:
         self.sidecars = [Document.of_sidecar(path) for path in sidecars]
         self.marks = [one.mark for one in self.sidecars if one.mark]
         packet = embedded.packet if embedded else Packet()
-        self.inner = Document(photo, b"", packet, None, lists_of(packet))
-        with suppress(msgspec.DecodeError):  # an app may have copied a sidecar into the photo, mark and all
+        try:  # an app may have copied a sidecar into the photo, mark and all
             self.inner = Document.of(photo, b"", packet)
+        except msgspec.DecodeError:
+            self.inner = Document(photo, b"", packet, None, lists_of(packet))
         if embedded and embedded.older_keywords:
             self.inner.lists["older"] = embedded.older_keywords
         self._is_hidden = bool(self.marks) or any(one.lists for one in self.sidecars)
